@@ -1,0 +1,177 @@
+"""Reading and checking the arrays that users pass to a record.
+
+Concrete input is handled by NumPy, so it raises at once and compiles nothing. A traced value
+cannot raise, so a bad one becomes NaN, which every result then carries.
+"""
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from hrljax.core.arrays import is_concrete
+
+# A NumPy array when its value is known, otherwise a JAX tracer.
+Table = Any
+# Admits rows written with four or more decimals, and rows rounded through float32.
+ROW_SUM_TOLERANCE = 2e-4
+_OPTIONAL_AXES = ("step", "clock")
+
+
+def namespace(*values: Any) -> Any:
+    """NumPy if all the values are concrete, otherwise `jax.numpy`."""
+    return np if is_concrete(*values) else jnp
+
+
+def as_table(name: str, value: Any) -> Table:
+    """Read numbers, keeping their type and keeping them on the host if they are concrete."""
+    if not is_concrete(value):
+        return jnp.asarray(value)
+    try:
+        table = np.asarray(value)
+    except ValueError as error:
+        raise ValueError(f"{name} must be a rectangular array of numbers: {error}") from None
+    if table.dtype.kind not in "biuf":
+        raise ValueError(f"{name} must hold real numbers, not {type(value).__name__} {table.dtype}")
+    return table
+
+
+def shaped(name: str, value: Any, **axes: int | None) -> Table:
+    """Read an array with the given axes. `None` admits any positive length.
+
+    A leading `step` axis may be left out, and is then added with length 1.
+    """
+    table = as_table(name, value)
+    given = table.shape
+    timed = "step" in axes
+    if timed and table.ndim == len(axes) - 1:
+        table = table[None]
+    fits = table.ndim == len(axes) and all(
+        length == size or (size is None and length > 0) or (axis == "step" and length == 1)
+        for length, (axis, size) in zip(table.shape, axes.items(), strict=True)
+    )
+    if not fits:
+        wanted = ", ".join(
+            axis if size is None else f"{axis}={size}" for axis, size in axes.items()
+        )
+        optional = ", with or without the step axis" if timed else ""
+        raise ValueError(f"{name} has shape {given}, but needs the axes [{wanted}]{optional}")
+    return table
+
+
+def require(name: str, axes: Sequence[str], ok: Table, values: Table, fault: str) -> None:
+    """Raise at the first concrete entry that is not `ok`. `fault` has `{}` for its value."""
+    if not is_concrete(ok, values) or np.all(ok):
+        return
+    index = np.unravel_index(np.argmin(ok), np.shape(ok))
+    value = np.broadcast_to(values, np.shape(ok))[index]
+    named = [
+        (axis, i)
+        for axis, i, length in zip(axes, index, np.shape(ok), strict=True)
+        if length > 1 or axis not in _OPTIONAL_AXES or axes[0] == "episode"
+    ]
+    if named:
+        numbers = ", ".join(str(i) for _, i in named)
+        name = f"{name}[{numbers}] ({', '.join(f'{axis} {i}' for axis, i in named)})"
+    shown = f"{value:.7g}" if value.dtype.kind == "f" else value
+    raise ValueError(f"{name} {fault.format(shown)}")
+
+
+def checked(name: str, axes: Sequence[str], ok: Table, values: Table, fault: str) -> Table:
+    """`values`, after `require`. Traced entries that are not `ok` become NaN."""
+    require(name, axes, ok, values, fault)
+    return values if is_concrete(ok, values) else jnp.where(ok, values, jnp.nan)
+
+
+def chances(name: str, axes: Sequence[str], table: Table) -> Table:
+    """Check that each entry is a probability."""
+    ok = (table >= 0) & (table <= 1 + 1e-6)
+    table = checked(name, axes, ok, table, "is {}, but a probability must lie in [0, 1]")
+    return namespace(table).where(table > 1, 1, table)
+
+
+def distributions(
+    name: str, axes: Sequence[str], table: Table, may_be_empty: Table = False
+) -> Table:
+    """Check that each row along the last axis is a distribution, and remove its rounding error.
+
+    Rows marked `may_be_empty` may also be all zero, and then stay so.
+    """
+    xp = namespace(table, may_be_empty)
+    table = checked(name, axes, table >= 0, table, "is {}, but a probability must lie in [0, 1]")
+    total = table.sum(-1, dtype=np.float64) if isinstance(table, np.ndarray) else table.sum(-1)
+    empty = (total == 0) & may_be_empty
+    ok = (abs(total - 1) <= ROW_SUM_TOLERANCE) | empty
+    total = checked(name, axes[:-1], ok, total, "sums to {}, but probabilities must sum to 1")
+    return table / xp.where(empty, 1, total)[..., None]
+
+
+def mask(name: str, value: Any, **axes: int | None) -> Table:
+    """Read an array of truth values, which may be written as 0 and 1."""
+    table = shaped(name, value, **axes)
+    if table.dtype != bool:
+        require(name, list(axes), (table == 0) | (table == 1), table, "is {}, not True or False")
+    return table.astype(bool)
+
+
+def is_index(name: str, axes: Sequence[str], table: Table, size: int, what: str) -> Table:
+    """Check ids before they are narrowed to int32 or used: JAX would wrap or clamp them."""
+    ok = (table >= 0) & (table < size)
+    if table.dtype.kind == "f":
+        ok &= table == namespace(table).floor(table)
+    require(name, axes, ok, table, f"is {{}}, but {what} are whole numbers from 0 to {size - 1}")
+    return ok
+
+
+def whole_number(name: str, value: Any, least: int = 1) -> int:
+    """Read a size. It sets array shapes, so it cannot be traced."""
+    if not is_concrete(value):
+        raise ValueError(f"{name} sets the shape of arrays, so it must not be traced")
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    try:
+        number = operator.index(value)
+    except TypeError:
+        number = least - 1
+    if isinstance(value, bool) or number < least:
+        raise ValueError(f"{name} is {value!r}, but must be a whole number of at least {least}")
+    return number
+
+
+def number(name: str, value: Any, low: float, high: float, *, closed: bool = True) -> Array:
+    """Read a real hyperparameter as an array, so that a new value never compiles again."""
+    table = as_table(name, value)
+    ok = (table >= low) & (table <= high) if closed else (table > low) & (table < high)
+    ok &= abs(table) < np.inf
+    interval = f"[{low:g}, {high:g}]" if closed else f"({low:g}, {high:g})"
+    fault = f"is {{}}, but must be a finite number in {interval}"
+    table = checked(name, ["entry"] * table.ndim, ok, table, fault)
+    return stored(table, float_type())
+
+
+def float_type(*tables: Table) -> np.dtype:
+    """The widest float type among the tables, or the default one, as JAX will hold it."""
+    floats = [table.dtype for table in tables if table.dtype.kind == "f"]
+    return np.dtype(jax.dtypes.canonicalize_dtype(np.result_type(np.float32, *floats or [float])))
+
+
+def stored(table: Table, dtype: Any) -> Array:
+    """Move a table to JAX. A concrete one stays concrete, even inside `jit`."""
+    if not is_concrete(table):
+        return jnp.asarray(table, dtype)
+    with jax.ensure_compile_time_eval():
+        # Copy, because JAX may share a NumPy array's memory and its owner may change it later.
+        return jax.device_put(np.array(table, dtype, order="C"))
+
+
+def require_float64(what: str) -> None:
+    """Refuse to run `what` in float32."""
+    if float_type() != np.float64:
+        raise ValueError(
+            f'{what} needs float64: call jax.config.update("jax_enable_x64", True) at the start '
+            "of your program, or set JAX_ENABLE_X64=1"
+        )

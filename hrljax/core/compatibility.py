@@ -1,0 +1,140 @@
+"""Whether a model and an option set can be used together."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from hrljax.core import checks
+from hrljax.core.arrays import at_step, is_concrete
+from hrljax.core.mdp import MDP
+from hrljax.core.options import Options, tick
+from hrljax.core.policy import Policy
+
+
+def check_single(mdp: MDP) -> MDP:
+    """The model, if it is one model."""
+    if not isinstance(mdp, MDP):
+        raise ValueError(f"mdp must be an MDP, not {type(mdp).__name__}")
+    if mdp.initial.ndim != 1:
+        raise ValueError(f"{mdp} is a stack: map over it with hrljax.batched or jax.vmap")
+    return mdp
+
+
+def check_sizes(options: Options, horizon: int, states: int, actions: int) -> None:
+    """Raise unless the options were made for a problem of these sizes."""
+    if not isinstance(options, Options):
+        raise ValueError(f"options must be an Options, not {type(options).__name__}")
+    if options.initiation.ndim != 3:
+        raise ValueError(f"{options} is a stack: map over it with hrljax.batched or jax.vmap")
+    if (options.num_states, options.num_actions) != (states, actions):
+        raise ValueError(
+            f"the options have {options.num_states} states and {options.num_actions} actions, "
+            f"but the model has {states} and {actions}"
+        )
+    for name in ("policy", "termination", "initiation"):
+        _check_steps(f"the options' {name}", getattr(options, name), horizon)
+
+
+def check_options(mdp: MDP, options: Options, *, dead_ends: bool = True) -> Any:
+    """Raise if an option can take a forbidden action, or an episode can run out of options.
+
+    Returns:
+        0, to be added to a result. Traced input cannot raise, and gives NaN instead.
+    """
+    check_single(mdp)
+    check_sizes(options, mdp.horizon, mdp.num_states, mdp.num_actions)
+    risk = _at_risk(mdp, options, dead_ends)
+    zero = np.zeros((), mdp.dtype)
+    if is_concrete(risk) and not risk:
+        return zero
+    if not is_concrete(mdp, options):
+        search = _search(*jax.lax.stop_gradient((mdp, options)), risk, dead_ends)
+        return jnp.where(search.found, jnp.nan, zero)
+    with jax.ensure_compile_time_eval():
+        search = jax.device_get(_search(mdp, options, risk, dead_ends))
+    if search.forbidden.any():
+        option, action, state = np.argwhere(search.forbidden)[0]
+        raise ValueError(
+            f"policy of option {option} can take action {action} in state {state} at step "
+            f"{search.step - 1}, but allowed[{state}, {action}] is False"
+        )
+    if search.stuck.any():
+        raise ValueError(
+            f"initiation is False for every option in state {search.stuck.argmax()} at step "
+            f"{search.step - 1}, but an episode can need a new option there"
+        )
+    return zero
+
+
+def check_policy(mdp: MDP, policy: Policy) -> Any:
+    """`check_options` for a policy's options, and a check of its horizon."""
+    if not isinstance(policy, Policy):
+        raise ValueError(f"policy must be a Policy, not {type(policy).__name__}")
+    taint = check_options(mdp, policy.options)
+    _check_steps("the policy's choice", policy.choice, mdp.horizon)
+    return taint
+
+
+def _check_steps(name: str, table: Array, horizon: int) -> None:
+    if len(table) not in (1, horizon):
+        raise ValueError(f"{name} has {len(table)} steps, but the horizon is {horizon}")
+
+
+def _at_risk(mdp: MDP, options: Options, dead_ends: bool) -> Any:
+    """A quick test that clears most problems without following their dynamics."""
+    allowed, terminal, initiation = (
+        checks.as_table("mask", mask) for mask in (mdp.allowed, mdp.terminal, options.initiation)
+    )
+    forbidden = ~allowed & ~terminal[:, None]
+    if options.is_primitive:
+        forbidden = forbidden & initiation.any(0)
+    stuck = ~initiation.any(-1) & ~terminal[None]
+    return forbidden.any() | (stuck.any() & dead_ends)
+
+
+class _Search(NamedTuple):
+    step: Array
+    deciding: Array  # [S]: an episode can need a new option here
+    continuing: Array  # [2, C, O, S]: an option can go on here, in an episode or from any start
+    forbidden: Array  # [O, A, S]
+    stuck: Array  # [S]
+    found: Array
+
+
+@jax.jit(static_argnames="dead_ends")
+def _search(mdp: MDP, options: Options, risk: Array, dead_ends: bool) -> _Search:
+    """Follow what can be reached, with booleans, up to the first step with a fault.
+
+    A `while_loop`, unlike a `cond`, costs nothing under `vmap` when no problem is at risk.
+    """
+    horizon, live = mdp.horizon, ~mdp.terminal
+
+    def advance(search: _Search) -> _Search:
+        acting = options.acting(horizon, mdp.dtype)
+        step = search.step
+        available = at_step(options.initiation, step).T
+        starting = jnp.stack([available & search.deciding[None], available])
+        running = search.continuing.at[:, 0].max(starting) & live[None, None, None]
+        taken = running[:, :, :, None] & (acting(step) > 0)[None]
+        forbidden = taken[1].any(0) & ~mdp.allowed.T[None]
+        stuck = search.deciding & live & ~available.any(0) & dead_ends
+        arrived = mdp.transition.push(step, jnp.swapaxes(taken, -1, -2).astype(mdp.dtype)) > 0
+        stop = options.stopping(horizon, mdp.terminal, mdp.dtype)(step + 1)
+        deciding = (arrived[0] & (stop > 0)).any((0, 1))
+        continuing = jax.vmap(tick)(arrived & (stop < 1)[None])
+        found = forbidden.any() | stuck.any()
+        return _Search(step + 1, deciding, continuing, forbidden, stuck, found)
+
+    shape = (options.num_options, mdp.num_actions, mdp.num_states)
+    start = _Search(
+        step=jnp.int32(0),
+        deciding=mdp.initial > 0,
+        continuing=jnp.zeros((2, options.num_clocks(horizon), shape[0], shape[2]), bool),
+        forbidden=jnp.zeros(shape, bool),
+        stuck=jnp.zeros(shape[2], bool),
+        found=jnp.bool_(False),
+    )
+    return jax.lax.while_loop(lambda s: risk & ~s.found & (s.step < horizon), advance, start)

@@ -1,0 +1,143 @@
+"""Logged or simulated episodes, step by step."""
+
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from hrljax.core import checks
+from hrljax.core.arrays import is_concrete
+from hrljax.core.checks import Table
+from hrljax.core.record import Record, one_line
+
+_AXES = ("episode", "step")
+_LARGEST_ID = np.iinfo(np.int32).max
+
+
+class Episodes(Record):
+    """K episodes of up to H steps.
+
+    Whatever stands past an episode's length is ignored, and is stored as the last state, action
+    0 and reward 0.
+
+    Args:
+        states: `[K, H + 1]`.
+        actions: `[K, H]`.
+        rewards: `[K, H]`.
+        option_ids: `[K, H]`, the option that chose each action.
+        decisions: `[K, H]`, whether an option started at that step. It comes with `option_ids`,
+            which cannot show an option that stops and is chosen again. In an episode that was
+            cut off, the entry just past its length says whether its last option had ended.
+        lengths: `[K]`, the steps taken. By default H.
+        terminated: `[K]`, whether the episode ended in a terminal state. A short episode that
+            did not was cut off. By default, those whose last state the task calls terminal.
+    """
+
+    states: Array
+    actions: Array
+    rewards: Array
+    option_ids: Array | None
+    decisions: Array | None
+    lengths: Array
+    terminated: Array
+
+    def __init__(
+        self,
+        states: Any,
+        actions: Any,
+        rewards: Any,
+        option_ids: Any = None,
+        decisions: Any = None,
+        lengths: Any = None,
+        terminated: Any = None,
+    ) -> None:
+        actions = checks.as_table("actions", actions)
+        if actions.ndim != 2 or actions.shape[1] == 0:
+            raise ValueError(f"actions has shape {actions.shape}, but needs axes [episode, step]")
+        count, horizon = actions.shape
+        lengths = np.full(count, horizon) if lengths is None else lengths
+        lengths = checks.shaped("lengths", lengths, episode=count)
+        checks.is_index("lengths", _AXES[:1], lengths, horizon + 1, "lengths")
+        lengths = lengths.astype(np.int32)
+        terminated = np.zeros(count, bool) if terminated is None else terminated
+        terminated = checks.mask("terminated", terminated, episode=count)
+        taken = np.arange(horizon)[None] < lengths[:, None]
+
+        states = checks.shaped("states", states, episode=count, time=horizon + 1)
+        xp = checks.namespace(states, lengths)
+        last_step = xp.minimum(np.arange(horizon + 1)[None], lengths[:, None])
+        self.states = _ids("states", xp.take_along_axis(states, last_step, axis=1))
+        self.actions = _ids("actions", _padded("actions", actions, taken))
+        rewards = _padded("rewards", rewards, taken)
+        dtype = checks.float_type(rewards)
+        rewards = checks.checked(
+            "rewards", _AXES, abs(rewards) < np.inf, rewards, "is {}, not finite"
+        )
+        self.rewards = checks.stored(rewards, dtype)
+        self.lengths = checks.stored(lengths, np.int32)
+        self.terminated = checks.stored(terminated, bool)
+        self.option_ids, self.decisions = _read_options(
+            option_ids, decisions, taken, lengths, terminated
+        )
+
+    @property
+    def num_episodes(self) -> int:
+        return self.actions.shape[-2]
+
+    @property
+    def horizon(self) -> int:
+        return self.actions.shape[-1]
+
+    @property
+    def taken(self) -> Array:
+        """`[K, H]`, whether each step lies within its episode."""
+        return jnp.arange(self.horizon)[None] < self.lengths[:, None]
+
+    def first(self, count: int) -> Self:
+        """The first `count` episodes."""
+        if checks.whole_number("count", count, least=0) > self.num_episodes:
+            raise ValueError(f"count is {count}, but there are {self.num_episodes} episodes")
+        return jax.tree.map(lambda field: field[:count], self)
+
+    def __repr__(self) -> str:
+        return one_line(
+            self,
+            self.lengths.shape[:-1],
+            self.option_ids is not None and "with options",
+            episodes=self.num_episodes,
+            horizon=self.horizon,
+        )
+
+
+def _padded(name: str, value: Any, taken: Table) -> Table:
+    table = checks.shaped(name, value, episode=len(taken), time=taken.shape[1])
+    return checks.namespace(table, taken).where(taken, table, 0)
+
+
+def _ids(name: str, table: Table) -> Array:
+    checks.is_index(name, _AXES, table, _LARGEST_ID, "ids")
+    return checks.stored(table, np.int32)
+
+
+def _read_options(
+    option_ids: Any, decisions: Any, taken: Table, lengths: Table, terminated: Table
+) -> tuple[Array | None, Array | None]:
+    if option_ids is None and decisions is None:
+        return None, None
+    if option_ids is None or decisions is None:
+        raise ValueError(
+            "give option_ids and decisions together: neither can be worked out from the other"
+        )
+    count, horizon = taken.shape
+    option_ids = _padded("option_ids", option_ids, taken)
+    at_cut = (np.arange(horizon)[None] == lengths[:, None]) & ~terminated[:, None]
+    decisions = checks.shaped("decisions", decisions, episode=count, time=horizon)
+    decisions = _padded("decisions", decisions, taken | (at_cut & (decisions == 1)))
+    decisions = checks.mask("decisions", decisions, episode=count, time=horizon)
+    if is_concrete(option_ids, decisions):
+        changed = np.diff(option_ids, axis=1, prepend=-1) != 0
+        fault = "is {}, a new option, but decisions is False there"
+        checks.require("option_ids", _AXES, decisions | ~changed | ~taken, option_ids, fault)
+    return _ids("option_ids", option_ids), checks.stored(decisions, bool)

@@ -1,0 +1,198 @@
+"""The model: a finite-horizon tabular Markov decision process."""
+
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from hrljax.core import checks
+from hrljax.core.checks import Table
+from hrljax.core.record import Record, one_line
+from hrljax.core.rewards import (
+    FixedReward,
+    OutcomeReward,
+    Reward,
+    check_reward,
+    read_reward,
+    reward_limits,
+)
+from hrljax.core.transitions import Dense, Sparse, Transition
+
+
+class MDP(Record):
+    """A finite-horizon tabular MDP. Steps count from 0 to `horizon - 1`.
+
+    Arrays are stored with a leading step axis, of length 1 when they are stationary.
+
+    Args:
+        transition: `[S, A, S]` or `[H, S, A, S]` probabilities, or a `Sparse`.
+        reward: `[S, A]` or `[H, S, A]`, or a `Bernoulli`, or an `OutcomeReward`.
+        initial: the `[S]` start law, or a state number.
+        horizon: the number of steps, H.
+        allowed: `[S, A]`, the actions that may be taken. The rows of the others are ignored.
+        terminal: `[S]`, the states that absorb and pay 0, whatever their rows say.
+        reward_range: `(low, high)`. By default the extremes that can be sampled, and 0.
+        return_range: `(low, high)` for the return from any step, if tighter limits are known.
+        discount: applies to planning and evaluation. Learners refuse any value but 1.
+
+    Example:
+        >>> MDP([[[0.5, 0.5]], [[0.0, 1.0]]], [[0.0], [1.0]], 0, horizon=3)
+        MDP(states=2, actions=1, horizon=3, dense, stationary, float32)
+    """
+
+    transition: Transition
+    reward: Reward
+    initial: Array
+    allowed: Array
+    terminal: Array
+    reward_range: Array
+    return_range: Array
+    discount: Array
+    horizon: int = eqx.field(static=True)
+
+    def __init__(
+        self,
+        transition: Any,
+        reward: Any,
+        initial: Any,
+        horizon: int,
+        *,
+        allowed: Any = None,
+        terminal: Any = None,
+        reward_range: Any = None,
+        return_range: Any = None,
+        discount: Any = 1.0,
+    ) -> None:
+        self.horizon = horizon = checks.whole_number("horizon", horizon)
+        successor, probability = _read_transition(transition, horizon)
+        _, states, actions, _ = probability.shape
+        reward = reward if isinstance(reward, Reward) else FixedReward(reward)
+        paid = read_reward(reward, horizon, probability.shape)
+        dtype = checks.float_type(probability, paid)
+        allowed, terminal = read_masks(allowed, terminal, states, actions)
+        unused = ~allowed | terminal[:, None]
+
+        self.transition = _check_transition(successor, probability, unused, dtype)
+        paid = check_reward(reward, paid.astype(dtype), unused)
+        self.reward = type(reward)(checks.stored(paid, dtype))
+        declared = (
+            None if reward_range is None else read_range("reward_range", reward_range, terminal)
+        )
+        limits = reward_limits(reward, paid, probability, unused, declared)
+        self.reward_range = checks.stored(limits, dtype)
+        self.return_range = checks.stored(read_range("return_range", return_range, terminal), dtype)
+        self.initial = checks.stored(read_initial(initial, states), dtype)
+        self.allowed = checks.stored(allowed, bool)
+        self.terminal = checks.stored(terminal, bool)
+        discount = checks.shaped("discount", discount)
+        ok = (discount >= 0) & (discount <= 1)
+        discount = checks.checked("discount", (), ok, discount, "is {}, but must lie in [0, 1]")
+        self.discount = checks.stored(discount, dtype)
+
+    @property
+    def num_states(self) -> int:
+        return self.allowed.shape[-2]
+
+    @property
+    def num_actions(self) -> int:
+        return self.allowed.shape[-1]
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.initial.dtype
+
+    @property
+    def mean_reward(self) -> Array:
+        """`[H or 1, S, A]` expected reward."""
+        if isinstance(self.reward, OutcomeReward):
+            return jnp.sum(self.transition.probability * self.reward.values, axis=-1)
+        return self.reward.mean
+
+    @property
+    def stationary(self) -> bool:
+        """Whether the dynamics and the rewards were both given without a step axis."""
+        step_axis = self.initial.ndim - 1
+        tables = jax.tree.leaves((self.transition, self.reward))
+        return all(table.shape[step_axis] == 1 for table in tables)
+
+    def __repr__(self) -> str:
+        return one_line(
+            self,
+            self.initial.shape[:-1],
+            "sparse" if isinstance(self.transition, Sparse) else "dense",
+            "stationary" if self.stationary else "time-varying",
+            str(self.dtype),
+            states=self.num_states,
+            actions=self.num_actions,
+            horizon=self.horizon,
+        )
+
+
+def read_masks(allowed: Any, terminal: Any, states: int, actions: int) -> tuple[Table, Table]:
+    """The `[S, A]` allowed actions and the `[S]` terminal states."""
+    terminal = np.zeros(states, bool) if terminal is None else terminal
+    allowed = np.ones((states, actions), bool) if allowed is None else allowed
+    terminal = checks.mask("terminal", terminal, state=states)
+    allowed = checks.mask("allowed", allowed, state=states, action=actions)
+    ok = allowed.any(-1) | terminal
+    checks.require("allowed", ["state"], ok, ok, "has no action, but the state is not terminal")
+    return allowed, terminal
+
+
+def read_initial(initial: Any, states: int) -> Table:
+    """The `[S]` start law, from itself or from a state number."""
+    table = checks.as_table("initial", initial)
+    if table.ndim == 0:
+        checks.is_index("initial", (), table, states, "states")
+        table = table == np.arange(states)
+    table = checks.shaped("initial", table, state=states)
+    return checks.distributions("initial", ["state"], table * 1.0)
+
+
+def read_range(name: str, limits: Any, terminal: Table) -> Table:
+    """`[low, high]`, widened to hold the 0 that a terminal state pays. `None` is no limit."""
+    limits = checks.shaped(name, (-np.inf, np.inf) if limits is None else limits, end=2) * 1.0
+    xp = checks.namespace(limits, terminal)
+    low, high = limits
+    fault = "has the lower end {}, which must not exceed its upper end"
+    low = checks.checked(name, (), low <= high, low, fault)
+    if name == "reward_range":
+        limits = checks.checked(name, ["end"], abs(limits) < np.inf, limits, "is {}, not finite")
+        high = limits[1]
+    widened = xp.stack([xp.minimum(low, 0), xp.maximum(high, 0)])
+    return xp.where(terminal.any(), widened, xp.stack([low, high]))
+
+
+def _read_transition(transition: Any, horizon: int) -> tuple[Table | None, Table]:
+    """The successors, if the transition is sparse, and the probabilities."""
+    axes = {"step": horizon, "state": None, "action": None}
+    if isinstance(transition, Sparse):
+        return (
+            checks.shaped("transition successor", transition.successor, **axes, outcome=None),
+            checks.shaped("transition", transition.probability, **axes, outcome=None),
+        )
+    table = transition.probability if isinstance(transition, Dense) else transition
+    table = checks.as_table("transition", table)
+    axes["state"] = states = table.shape[-3] if table.ndim >= 3 else None
+    return None, checks.shaped("transition", table, **axes, next_state=states)
+
+
+def _check_transition(
+    successor: Table | None, probability: Table, unused: Table, dtype: np.dtype
+) -> Transition:
+    """Check the rows that matter, and make the `[S, A]` unused ones stay where they are."""
+    _, states, _, outcomes = probability.shape
+    xp = checks.namespace(probability, unused)
+    unused = unused[None, :, :, None]
+    here = np.arange(states).reshape(1, states, 1, 1)
+    staying = xp.arange(outcomes).reshape(1, 1, 1, outcomes) == (here if successor is None else 0)
+    axes = ("step", "state", "action", "next state" if successor is None else "outcome")
+    probability = xp.where(unused, staying, probability).astype(dtype)
+    probability = checks.stored(checks.distributions("transition", axes, probability), dtype)
+    if successor is None:
+        return Dense(probability)
+    successor = checks.namespace(successor, unused).where(unused, here, successor)
+    return Sparse.unchecked(successor=checks.stored(successor, np.int32), probability=probability)

@@ -1,0 +1,131 @@
+"""What a learner knows about a problem before it sees any data."""
+
+from typing import Any, Self
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from hrljax.core import checks
+from hrljax.core.arrays import is_concrete
+from hrljax.core.compatibility import check_options, check_sizes
+from hrljax.core.mdp import MDP, read_initial, read_masks, read_range
+from hrljax.core.options import Options
+from hrljax.core.record import Record, one_line
+from hrljax.core.rewards import FixedReward
+
+
+class Task(Record):
+    """A problem without its dynamics and rewards. `Task.of` makes one from a model.
+
+    Args:
+        options: the options to learn with.
+        initial: the `[S]` start law, or a state number.
+        horizon: the number of steps, H.
+        reward_range: `(low, high)`, which must hold for every reward, seen or not.
+        return_range: `(low, high)` for the return from any step, if tighter limits are known.
+        allowed: `[S, A]`, the actions that may be taken.
+        terminal: `[S]`, the states that absorb and pay 0.
+        stationary: whether the dynamics and rewards are known not to depend on the step.
+        fixed_rewards: whether the step, state and action are known to decide the reward.
+    """
+
+    options: Options
+    initial: Array
+    reward_range: Array
+    return_range: Array
+    allowed: Array
+    terminal: Array
+    discount: Array
+    horizon: int = eqx.field(static=True)
+    stationary: bool = eqx.field(static=True)
+    fixed_rewards: bool = eqx.field(static=True)
+
+    def __init__(
+        self,
+        options: Options,
+        initial: Any,
+        horizon: int,
+        *,
+        reward_range: Any,
+        return_range: Any = None,
+        allowed: Any = None,
+        terminal: Any = None,
+        stationary: bool = False,
+        fixed_rewards: bool = False,
+    ) -> None:
+        self.horizon = checks.whole_number("horizon", horizon)
+        states, actions = options.num_states, options.num_actions
+        check_sizes(options, self.horizon, states, actions)
+        allowed, terminal = read_masks(allowed, terminal, states, actions)
+        dtype = checks.float_type()
+        self.options = options
+        self.initial = checks.stored(read_initial(initial, states), dtype)
+        self.reward_range = checks.stored(read_range("reward_range", reward_range, terminal), dtype)
+        self.return_range = checks.stored(read_range("return_range", return_range, terminal), dtype)
+        self.allowed = checks.stored(allowed, bool)
+        self.terminal = checks.stored(terminal, bool)
+        self.discount = checks.stored(1, dtype)
+        self.stationary = bool(stationary)
+        self.fixed_rewards = bool(fixed_rewards)
+
+    @classmethod
+    def of(cls, mdp: MDP, options: Options | None = None) -> Self:
+        """What may be known of a model, with these options or with primitive actions."""
+        options = Options.primitive(mdp.allowed) if options is None else options
+        taint = check_options(mdp, options)
+        return cls.unchecked(
+            options=options,
+            initial=mdp.initial if is_concrete(taint) else mdp.initial + taint,
+            reward_range=mdp.reward_range,
+            return_range=mdp.return_range,
+            allowed=mdp.allowed,
+            terminal=mdp.terminal,
+            discount=mdp.discount,
+            horizon=mdp.horizon,
+            stationary=mdp.stationary,
+            fixed_rewards=isinstance(mdp.reward, FixedReward),
+        )
+
+    @property
+    def num_states(self) -> int:
+        return self.options.num_states
+
+    @property
+    def num_actions(self) -> int:
+        return self.options.num_actions
+
+    @property
+    def num_options(self) -> int:
+        return self.options.num_options
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.initial.dtype
+
+    def check_undiscounted(self) -> None:
+        """Raise if the discount is not 1. A traced one makes `return_limits` NaN instead."""
+        discount = checks.as_table("discount", self.discount)
+        fault = "is {}, but the learners are undiscounted: build the model with discount=1"
+        checks.require("discount", (), discount == 1, discount, fault)
+
+    def return_limits(self) -> tuple[Array, Array]:
+        """The least and the greatest return from each step (floor and ceil), both `[H + 1]`."""
+        remaining = jnp.arange(self.horizon, -1, -1, dtype=self.dtype)
+        low, high = jnp.where(self.discount == 1, self.reward_range, jnp.nan)
+        floor = jnp.maximum(low * remaining, self.return_range[0])
+        ceil = jnp.minimum(high * remaining, self.return_range[1])
+        return floor.at[-1].set(0), ceil.at[-1].set(0)
+
+    def __repr__(self) -> str:
+        return one_line(
+            self,
+            self.initial.shape[:-1],
+            "primitive" if self.options.is_primitive else f"options={self.num_options}",
+            self.stationary and "stationary",
+            self.fixed_rewards and "fixed rewards",
+            states=self.num_states,
+            actions=self.num_actions,
+            horizon=self.horizon,
+        )

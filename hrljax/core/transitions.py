@@ -1,0 +1,131 @@
+"""Dense and sparse dynamics behind one interface.
+
+Both hold `probability[step, state, action, outcome]`, with a step axis of length 1 when the
+dynamics are stationary. Value tables have the state last, which is the axis that vectorises.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from hrljax.core import checks
+from hrljax.core.arrays import Step, at_step, contract, per_step
+from hrljax.core.record import Record, one_line
+
+# `expect(step, values)` maps `[..., S]` values of next states to `[..., A, S]` expectations.
+Expectation = Callable[[Step, Array], Array]
+# Up to this many outcomes, one gather per outcome beats a sum over an outcome axis.
+_UNROLLED_OUTCOMES = 16
+
+
+class Dense(Record):
+    """Dynamics with one outcome for every next state. `MDP` makes one from a plain array."""
+
+    probability: Array
+
+    def expectation(self) -> Expectation:
+        """Prepare, outside any loop, to average values over one step."""
+
+        def expect(step: Step, values: Array) -> Array:
+            return contract("sax,...x->...as", at_step(self.probability, step), values)
+
+        return expect
+
+    def push(self, step: Step, mass: Array) -> Array:
+        """Move `[..., S, A]` mass one step forward, onto `[..., S]`."""
+        return contract("...sa,sax->...x", mass, at_step(self.probability, step))
+
+    def next_state(self, step: Step, state: Array, action: Array, outcome: Array) -> Array:
+        """The state that an outcome leads to."""
+        return outcome
+
+    def __repr__(self) -> str:
+        *batch, steps, states, actions, _ = self.probability.shape
+        return one_line(self, tuple(batch), steps=steps, states=states, actions=actions)
+
+
+class Sparse(Record):
+    """Dynamics as a list of B outcomes for each state and action.
+
+    Args:
+        successor: `[S, A, B]` or `[H, S, A, B]` next states. One may be listed twice.
+        probability: the chance of each outcome, `[S, A, B]` or `[H, S, A, B]`. Pad a short list
+            with any valid state and probability 0.
+    """
+
+    successor: Array
+    probability: Array
+
+    def __init__(self, successor: Any, probability: Any) -> None:
+        free = dict.fromkeys(("step", "state", "action", "outcome"))
+        probability = checks.shaped("transition probability", probability, **free)
+        steps, states, actions, outcomes = probability.shape
+        axes = {"step": steps if steps > 1 else None, "state": states, "action": actions}
+        successor = checks.shaped("transition successor", successor, **axes, outcome=outcomes)
+        ok = checks.is_index("transition successor", list(free), successor, states, "states")
+        dtype = checks.float_type(probability)
+        if not isinstance(ok, np.ndarray):
+            probability = jnp.where(ok.all(0, keepdims=True), probability, jnp.nan)
+        self.successor = checks.stored(successor, np.int32)
+        self.probability = checks.stored(probability, dtype)
+
+    def expectation(self) -> Expectation:
+        """Prepare, outside any loop, to average values over one step."""
+        successor_at = per_step(jnp.transpose, self.successor)
+        probability_at = per_step(jnp.transpose, self.probability)
+
+        def expect(step: Step, values: Array) -> Array:
+            successor, probability = successor_at(step), probability_at(step)  # [B, A, S]
+
+            def weighted(successor: Array, probability: Array) -> Array:
+                reached = lookup(values, successor)
+                return reached * jnp.broadcast_to(probability, reached.shape)
+
+            if len(successor) > _UNROLLED_OUTCOMES:
+                return weighted(successor, probability).sum(-3)
+            first, *others = map(weighted, successor, probability)
+            return sum(others, first)
+
+        return expect
+
+    def push(self, step: Step, mass: Array) -> Array:
+        """Move `[..., S, A]` mass one step forward, onto `[..., S]`."""
+        moved = contract("...sa,sab->...sab", mass, at_step(self.probability, step))
+        arrived = jnp.zeros(mass.shape[:-1], moved.dtype)
+        return arrived.at[..., at_step(self.successor, step)].add(moved)
+
+    def next_state(self, step: Step, state: Array, action: Array, outcome: Array) -> Array:
+        """The state that an outcome leads to."""
+        return entry(at_step(self.successor, step), state, action, outcome)
+
+    def __repr__(self) -> str:
+        *batch, steps, states, actions, outcomes = self.probability.shape
+        sizes = {"steps": steps, "states": states, "actions": actions, "outcomes": outcomes}
+        return one_line(self, tuple(batch), **sizes)
+
+
+Transition = Dense | Sparse
+
+
+def lookup(table: Array, index: Array) -> Array:
+    """`table[..., index]` for indices that are known to be in range."""
+    return table.at[..., index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def flat_index(shape: tuple[int, ...], *indices: Array) -> Array:
+    """The position of `indices` in a flattened array. An axis of length 1 is broadcast."""
+    position = jnp.zeros_like(indices[0])
+    for length, index in zip(shape, indices, strict=True):
+        if length > 1:
+            position = position * length + index
+    return position
+
+
+def entry(table: Array, *indices: Array) -> Array:
+    """`table[indices]` as one flat gather, for indices that are known to be in range."""
+    if table.size > np.iinfo(np.int32).max:
+        return table[indices]
+    return lookup(table.ravel(), flat_index(table.shape, *indices))

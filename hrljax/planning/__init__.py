@@ -1,0 +1,7 @@
+"""Exact answers from a known model."""
+
+from hrljax.planning.forward import Occupancy, occupancy
+from hrljax.planning.kernels import OptionModel, option_model
+from hrljax.planning.values import Solution, evaluate, solve
+
+__all__ = ["Occupancy", "OptionModel", "Solution", "evaluate", "occupancy", "option_model", "solve"]

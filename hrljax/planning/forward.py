@@ -1,0 +1,57 @@
+"""Occupancy: where a policy spends its steps and makes its decisions."""
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from hrljax.core import MDP, Policy
+from hrljax.core.arrays import at_step
+from hrljax.core.compatibility import check_policy
+from hrljax.core.options import tick
+
+
+class Occupancy(eqx.Module):
+    """The chances of events at each step. Steps in terminal states count in none of them.
+
+    Attributes:
+        chosen: `[H, S, O]`, theta: the option starts here.
+        running: `[H, S, O]`, q: the option chooses the action here.
+        state_action: `[H, S, A]`, d: the action is taken here.
+    """
+
+    chosen: Array
+    running: Array
+    state_action: Array
+
+
+def occupancy(mdp: MDP, policy: Policy) -> Occupancy:
+    """The exact occupancies of a policy from the start law. They are not discounted."""
+    return _occupancy(mdp, policy, check_policy(mdp, policy))
+
+
+@jax.jit
+def _occupancy(mdp: MDP, policy: Policy, taint: Array) -> Occupancy:
+    options, horizon = policy.options, mdp.horizon
+    acting = options.acting(horizon, mdp.dtype)
+    stopping = options.stopping(horizon, mdp.terminal, mdp.dtype)
+
+    def advance(carry: tuple[Array, Array], step: Array) -> tuple[tuple[Array, Array], Occupancy]:
+        deciding, continuing = carry  # [S] and [C, O, S]
+        startable = at_step(options.initiation, step) & ~mdp.terminal[:, None]
+        choice = jnp.where(startable, at_step(policy.choice, step), 0).astype(mdp.dtype)
+        chosen = deciding[:, None] * choice
+        running = continuing.at[0].add(chosen.T)
+        if options.is_primitive:
+            return (mdp.transition.push(step, chosen), continuing), Occupancy(
+                chosen, chosen, chosen
+            )
+        taken = jnp.swapaxes(running[:, :, None] * acting(step), -1, -2)  # [C, O, S, A]
+        arrived = mdp.transition.push(step, taken)
+        stop = stopping(step + 1)
+        carry = jnp.sum(arrived * stop, axis=(0, 1)), tick(arrived * (1 - stop))
+        return carry, Occupancy(chosen, running.sum(0).T, taken.sum((0, 1)))
+
+    shape = (options.num_clocks(horizon), options.num_options, mdp.num_states)
+    start = mdp.initial + taint, jnp.zeros(shape, mdp.dtype)
+    return jax.lax.scan(advance, start, jnp.arange(horizon, dtype=jnp.int32))[1]

@@ -1,0 +1,67 @@
+"""Random bits and inverse-CDF sampling, written so that XLA fuses them into a simulation step."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from hrljax.core.transitions import entry
+
+# A draw is a uniform integer below this. One spare bit lets a threshold say "never".
+DRAW_RANGE = 2**31
+_ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
+
+
+def threefry(seed: Array, first: Array, second: Array) -> tuple[Array, Array]:
+    """Threefry-2x32 with 20 rounds: JAX's own generator, as plain array operations.
+
+    On a CPU JAX runs the rounds as a loop that nothing fuses with, which is several times slower.
+
+    Args:
+        seed: two uint32 words.
+        first, second: the uint32 halves of the counter.
+    """
+    keys = (seed[0], seed[1], seed[0] ^ seed[1] ^ np.uint32(0x1BD11BDA))
+    x, y = first + keys[0], second + keys[1]
+    for group in range(5):
+        for bits in _ROTATIONS[group % 2]:
+            x = x + y
+            y = ((y << np.uint32(bits)) | (y >> np.uint32(32 - bits))) ^ x
+        x = x + keys[(group + 1) % 3]
+        y = y + (keys[(group + 2) % 3] + np.uint32(group + 1))
+    return x, y
+
+
+def draws(seed: Array, episodes: Array, step: Array | int, count: int) -> tuple[Array, ...]:
+    """`count` independent draws for each episode number. They depend on no other episode."""
+    blocks = (count + 1) // 2
+    first_block = jnp.asarray(step, np.uint32) * np.uint32(blocks)
+    pairs = (threefry(seed, episodes, first_block + np.uint32(block)) for block in range(blocks))
+    return tuple(word >> np.uint32(1) for pair in pairs for word in pair)[:count]
+
+
+def threshold(chance: Array) -> Array:
+    """The number that a draw is below with the given chance. 0 and 1 are exact."""
+    return jnp.round(chance * float(DRAW_RANGE)).astype(np.uint32)
+
+
+def thresholds(probability: Array) -> Array:
+    """The cumulative thresholds of each row, for `pick`.
+
+    However the sums round, an outcome with probability 0 gets an empty interval and the last
+    possible outcome ends at exactly `DRAW_RANGE`.
+    """
+    axis = probability.ndim - 1
+    ends = jax.lax.cummax(jnp.where(probability > 0, jnp.cumsum(probability, axis), 0), axis)
+    total = ends[..., -1:]
+    return threshold(jnp.where(ends < total, ends / total, 1))
+
+
+def pick(table: Array, draw: Array, *row: Array) -> Array:
+    """The outcome of each draw in its row of a table of thresholds, by bisection."""
+    outcomes = table.shape[-1]
+    passed = jnp.zeros(draw.shape, np.int32)
+    for bit in reversed(range((outcomes - 1).bit_length())):
+        probe = jnp.minimum(passed + (2**bit - 1), outcomes - 1)
+        passed = jnp.where(draw >= entry(table, *row, probe), probe + 1, passed)
+    return passed

@@ -1,0 +1,25 @@
+"""Strict settings for every test: float64, and no implicit rank promotion."""
+
+import jax
+import pytest
+from hypothesis import HealthCheck, settings
+
+jax.config.update("jax_enable_x64", True)
+jax.config.update("jax_numpy_rank_promotion", "raise")
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=10,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def float32():
+    """JAX's default precision, which is what most users have."""
+    with jax.enable_x64(False):
+        yield
