@@ -1,5 +1,6 @@
 from . import behaviours as behaviours
 from . import confidence as confidence
+from . import envs as envs
 from . import offline as offline
 from .core import MDP as MDP
 from .core import Bernoulli as Bernoulli

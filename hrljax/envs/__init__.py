@@ -1,0 +1,26 @@
+"""Built-in problems, each a function that returns `(mdp, options)`, and option builders."""
+
+from hrljax.envs.builders import (
+    join_options,
+    primitive_options,
+    repeat_options,
+    sequence_options,
+    subgoal_options,
+)
+from hrljax.envs.chains import river
+from hrljax.envs.grid import Grid
+from hrljax.envs.rooms import HALLWAYS, ROOMS, four_rooms, sutton_rooms
+
+__all__ = [
+    "HALLWAYS",
+    "ROOMS",
+    "Grid",
+    "four_rooms",
+    "join_options",
+    "primitive_options",
+    "repeat_options",
+    "river",
+    "sequence_options",
+    "subgoal_options",
+    "sutton_rooms",
+]

@@ -1,0 +1,34 @@
+"""Problems on a line of states."""
+
+from typing import Any
+
+import numpy as np
+
+from hrljax.core import MDP, Bernoulli, Options, Sparse, checks
+from hrljax.envs.builders import repeat_options
+
+
+def river(
+    states: int = 5, horizon: int = 24, duration: int = 4, option_noise: Any = 0
+) -> tuple[MDP, Options]:
+    """A small reward at the start, and a large one upstream that is hard to reach.
+
+    Action 0 moves left. Action 1 moves right, stays or moves left with chances 0.6, 0.3 and 0.1.
+    Rewards are 0 or 1, with mean 0.05 for action 0 in the first state and 0.9 for action 1 in the
+    last. Option a repeats action a, and may start only at the steps that `duration` divides.
+
+    Args:
+        states: the length of the river.
+        horizon: the number of steps.
+        duration: how many steps an option lasts.
+        option_noise: the chance that an option takes a uniform action instead of its own.
+    """
+    states = checks.whole_number("states", states, least=2)
+    reached = (np.arange(states)[:, None, None] + np.array([-1, 0, 1])).clip(0, states - 1)
+    shape = (states, 2, 3)
+    chance = np.array([[1, 0, 0], [0.1, 0.3, 0.6]])
+    transition = Sparse(np.broadcast_to(reached, shape), np.broadcast_to(chance, shape))
+    mean = np.zeros((states, 2))
+    mean[0, 0], mean[-1, 1] = 0.05, 0.9
+    mdp = MDP(transition, Bernoulli(mean), 0, horizon)
+    return mdp, repeat_options(mdp, duration, aligned=True, option_noise=option_noise)

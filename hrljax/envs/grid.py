@@ -1,0 +1,69 @@
+"""Grid maps, and shortest paths through deterministic moves."""
+
+from typing import Any
+
+import numpy as np
+
+from hrljax.core import checks
+from hrljax.core.checks import Table
+
+# The change of (row, column) for the actions up, down, left and right.
+DIRECTIONS = np.array([(-1, 0), (1, 0), (0, -1), (0, 1)])
+
+
+class Grid:
+    """A walled map whose open cells are the states, numbered row by row.
+
+    Args:
+        picture: one line of text per row, with `#` for a wall.
+
+    Attributes:
+        walls: `[rows, columns]` truth values.
+        cells: `[S, 2]`, the row and column of each state.
+        moves: `[S, 4]`, the state reached by going up, down, left and right. Walls block.
+    """
+
+    def __init__(self, picture: str) -> None:
+        self.walls = np.array([[mark == "#" for mark in row] for row in picture.splitlines()])
+        self.cells = np.argwhere(~self.walls)
+        states = np.arange(len(self.cells))
+        self._numbers = np.full(np.add(self.walls.shape, 2), -1)
+        self._numbers[1:-1, 1:-1][~self.walls] = states
+        rows, columns = (self.cells[:, None] + DIRECTIONS + 1).transpose(2, 0, 1)
+        reached = self._numbers[rows, columns]
+        self.moves = np.where(reached < 0, states[:, None], reached)
+
+    @property
+    def num_states(self) -> int:
+        return len(self.cells)
+
+    def state(self, place: Any, name: str = "the cell") -> Table:
+        """The number of a state given as `(row, column)` or as its number, which may be traced."""
+        table = checks.as_table(name, place)
+        if table.ndim == 0:
+            checks.is_index(name, (), table, self.num_states, "states")
+            return table.astype(int)
+        if table.shape != (2,):
+            raise ValueError(f"{name} is {place}, but must be (row, column) or a state number")
+        here = (self.cells == table[None]).all(1)
+        if isinstance(here, np.ndarray) and not here.any():
+            raise ValueError(f"{name} is {place}, which is a wall or lies outside the map")
+        return checks.namespace(here).where(here.any(), here.argmax(), -1)
+
+    def mark(self, *cells: tuple[int, int]) -> np.ndarray:
+        """`[S]` truth values that hold in the given cells."""
+        return np.isin(np.arange(self.num_states), [self.state(cell) for cell in cells])
+
+    def picture(self, values: Any) -> np.ndarray:
+        """Lay `[S]` values out as `[rows, columns]`, with NaN in the walls."""
+        image = np.full(self.walls.shape, np.nan)
+        image[~self.walls] = checks.shaped("values", values, state=self.num_states)
+        return image
+
+
+def toward(moves: np.ndarray, target: np.ndarray) -> np.ndarray:
+    """In each state, the lowest action of the `[S, A]` moves that lands nearest to the target."""
+    distance = np.where(target, 0, np.inf)
+    while ((shorter := np.minimum(distance, 1 + distance[moves].min(1))) < distance).any():
+        distance = shorter
+    return distance[moves].argmin(1)
