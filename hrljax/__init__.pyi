@@ -6,6 +6,8 @@ from .core import MDP as MDP
 from .core import Bernoulli as Bernoulli
 from .core import Counts as Counts
 from .core import Episodes as Episodes
+from .core import OptionCounts as OptionCounts
+from .core import OptionEpisodes as OptionEpisodes
 from .core import Options as Options
 from .core import OutcomeReward as OutcomeReward
 from .core import Policy as Policy

@@ -4,6 +4,8 @@ from hrljax.core.batching import batched
 from hrljax.core.counts import Counts
 from hrljax.core.episodes import Episodes
 from hrljax.core.mdp import MDP
+from hrljax.core.option_counts import OptionCounts
+from hrljax.core.option_episodes import OptionEpisodes
 from hrljax.core.options import Options
 from hrljax.core.policy import Policy
 from hrljax.core.rewards import Bernoulli, OutcomeReward
@@ -16,6 +18,8 @@ __all__ = [
     "Bernoulli",
     "Counts",
     "Episodes",
+    "OptionCounts",
+    "OptionEpisodes",
     "Options",
     "OutcomeReward",
     "Policy",

@@ -10,10 +10,10 @@ from jax import Array
 from hrljax.core import checks
 from hrljax.core.arrays import is_concrete
 from hrljax.core.checks import Table
+from hrljax.core.option_episodes import OptionEpisodes, stored_ids
 from hrljax.core.record import Record, one_line
 
 _AXES = ("episode", "step")
-_LARGEST_ID = np.iinfo(np.int32).max
 
 
 class Episodes(Record):
@@ -68,8 +68,8 @@ class Episodes(Record):
         states = checks.shaped("states", states, episode=count, time=horizon + 1)
         xp = checks.namespace(states, lengths)
         last_step = xp.minimum(np.arange(horizon + 1)[None], lengths[:, None])
-        self.states = _ids("states", xp.take_along_axis(states, last_step, axis=1))
-        self.actions = _ids("actions", _padded("actions", actions, taken))
+        self.states = stored_ids("states", _AXES, xp.take_along_axis(states, last_step, axis=1))
+        self.actions = stored_ids("actions", _AXES, _padded("actions", actions, taken))
         rewards = _padded("rewards", rewards, taken)
         dtype = checks.float_type(rewards)
         rewards = checks.checked(
@@ -101,6 +101,17 @@ class Episodes(Record):
             raise ValueError(f"count is {count}, but there are {self.num_episodes} episodes")
         return jax.tree.map(lambda field: field[:count], self)
 
+    def decisions_only(self) -> OptionEpisodes:
+        """The same episodes with only their decisions, and what each option earned.
+
+        Without `option_ids` every action is a decision. The result is as wide as the episode with
+        the most decisions, or under `jit` as the horizon.
+        """
+        width = self.horizon
+        if self.decisions is not None and is_concrete(self):
+            width = int(np.asarray(self.decisions).sum(1).max(initial=1))
+        return _decisions_only(self, width)
+
     def __repr__(self) -> str:
         return one_line(
             self,
@@ -111,14 +122,38 @@ class Episodes(Record):
         )
 
 
+@jax.jit(static_argnames="width")
+def _decisions_only(episodes: Episodes, width: int) -> OptionEpisodes:
+    taken, count = episodes.taken, episodes.num_episodes
+    ids, decisions = episodes.option_ids, episodes.decisions
+    if ids is None or decisions is None:
+        ids, decisions = episodes.actions, jnp.ones(taken.shape, bool)
+    starts = decisions & taken
+    episode = jnp.arange(count)[:, None]
+    number = jnp.maximum(jnp.cumsum(starts, axis=1) - 1, 0)
+
+    def summed(values: Array) -> Array:
+        return jnp.zeros((count, width), values.dtype).at[episode, number].add(values)
+
+    lengths = starts.sum(1, dtype=np.int32)
+    chosen_in = jnp.pad(summed(jnp.where(starts, episodes.states[:, :-1], 0)), ((0, 0), (0, 1)))
+    made = jnp.arange(width + 1)[None] < lengths[:, None]
+    stopped = (decisions & ~taken).any(1) | (episodes.lengths == episodes.horizon)
+    return OptionEpisodes.unchecked(
+        states=jnp.where(made, chosen_in, episodes.states[:, -1:]),
+        option_ids=summed(jnp.where(starts, ids, 0)),
+        utilities=summed(episodes.rewards),
+        durations=summed(taken.astype(np.int32)),
+        lengths=lengths,
+        terminated=episodes.terminated,
+        unfinished=~(stopped | episodes.terminated) & (lengths > 0),
+        hides_actions=(taken & (ids != episodes.actions)).any(1),
+    )
+
+
 def _padded(name: str, value: Any, taken: Table) -> Table:
     table = checks.shaped(name, value, episode=len(taken), time=taken.shape[1])
     return checks.namespace(table, taken).where(taken, table, 0)
-
-
-def _ids(name: str, table: Table) -> Array:
-    checks.is_index(name, _AXES, table, _LARGEST_ID, "ids")
-    return checks.stored(table, np.int32)
 
 
 def _read_options(
@@ -140,4 +175,4 @@ def _read_options(
         changed = np.diff(option_ids, axis=1, prepend=-1) != 0
         fault = "is {}, a new option, but decisions is False there"
         checks.require("option_ids", _AXES, decisions | ~changed | ~taken, option_ids, fault)
-    return _ids("option_ids", option_ids), checks.stored(decisions, bool)
+    return stored_ids("option_ids", _AXES, option_ids), checks.stored(decisions, bool)
