@@ -1,6 +1,7 @@
 from . import behaviours as behaviours
 from . import confidence as confidence
 from . import envs as envs
+from . import io as io
 from . import offline as offline
 from .core import MDP as MDP
 from .core import Bernoulli as Bernoulli
@@ -15,6 +16,13 @@ from .core import Sparse as Sparse
 from .core import Task as Task
 from .core import batched as batched
 from .core import stack as stack
+from .io import from_gymnasium as from_gymnasium
+from .io import from_mdptoolbox as from_mdptoolbox
+from .io import from_quantecon as from_quantecon
+from .io import from_scipy as from_scipy
+from .io import load as load
+from .io import save as save
+from .io import to_gymnasium as to_gymnasium
 from .planning import evaluate as evaluate
 from .planning import occupancy as occupancy
 from .planning import option_model as option_model

@@ -9,6 +9,8 @@ from hrljax.envs.builders import (
 )
 from hrljax.envs.chains import river
 from hrljax.envs.grid import Grid
+from hrljax.envs.published import icu_sepsis, sepsis_expert, taxi
+from hrljax.envs.random import random_dense, random_garnet
 from hrljax.envs.rooms import HALLWAYS, ROOMS, four_rooms, sutton_rooms
 
 __all__ = [
@@ -16,11 +18,16 @@ __all__ = [
     "ROOMS",
     "Grid",
     "four_rooms",
+    "icu_sepsis",
     "join_options",
     "primitive_options",
+    "random_dense",
+    "random_garnet",
     "repeat_options",
     "river",
+    "sepsis_expert",
     "sequence_options",
     "subgoal_options",
     "sutton_rooms",
+    "taxi",
 ]

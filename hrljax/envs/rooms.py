@@ -98,7 +98,7 @@ def sutton_rooms(
 def _place(name: str, place: Any) -> Table:
     """`[S]`, 1 in one cell and 0 elsewhere. A traced place that is off the map gives NaN."""
     here = np.arange(ROOMS.num_states) == ROOMS.state(place, name)
-    return here / here.sum()
+    return checks.namespace(here).where(here.any(), here, np.nan)
 
 
 def _start_law(start: Any) -> Table:

@@ -1,0 +1,160 @@
+import tracemalloc
+import warnings
+from types import SimpleNamespace
+
+import jax
+import numpy as np
+import pytest
+import quantecon
+import scipy.sparse as sp
+
+import hrljax as hj
+
+with warnings.catch_warnings(action="ignore"):  # its docstrings have invalid escapes
+    import mdptoolbox.example
+    import mdptoolbox.mdp
+
+# The example in QuantEcon's documentation of DiscreteDP, from Puterman's section 3.1.
+PRODUCT = [[5, 10], [-1, -np.inf]], [[(0.5, 0.5), (0, 1)], [(0, 1), (0.5, 0.5)]]
+PAIRS = {"R": [-1, 10, 5], "s_indices": [1, 0, 0], "a_indices": [0, 1, 0]}
+PAIR_ROWS = np.array([(0, 1), (0, 1), (0.5, 0.5)])
+
+
+def square(reward_shape):
+    """As many states as actions, so that a guessed layout would fit and be wrong."""
+    rng = np.random.default_rng(0)
+    return rng.dirichlet(np.ones(3), (3, 3)), rng.normal(size=reward_shape)
+
+
+def toolbox_random():
+    np.random.seed(0)
+    return mdptoolbox.example.rand(3, 3)
+
+
+@pytest.mark.parametrize("sparse", [False, True])
+@pytest.mark.parametrize(
+    "example",
+    [
+        mdptoolbox.example.forest,
+        mdptoolbox.example.small,
+        toolbox_random,
+        lambda: square(3),
+        lambda: square((3, 3)),
+    ],
+)
+def test_mdptoolbox_agrees_with_its_solver(example, sparse):
+    transition, reward = example()
+    # The toolbox's own check trips over a vector of rewards when S equals A.
+    table = np.tile(reward[:, None], len(transition)) if reward.ndim == 1 else reward
+    peer = mdptoolbox.mdp.FiniteHorizon(transition, table, 0.9, 6)
+    peer.run()
+    if sparse:
+        transition = list(map(sp.csr_matrix, transition))
+        reward = list(map(sp.csr_matrix, reward)) if reward.ndim == 3 else reward
+    mdp = hj.from_mdptoolbox(transition, reward, horizon=6, discount=0.9)
+    assert isinstance(mdp.transition, hj.Sparse) == sparse
+    best = hj.solve(mdp)
+    np.testing.assert_allclose(best.values, peer.V.T, atol=1e-12)
+    assert best.value == pytest.approx(peer.V[:, 0].mean())
+
+
+def test_mdptoolboxs_own_sparse_example():
+    transition, reward = mdptoolbox.example.forest(is_sparse=True)
+    sparse = hj.from_mdptoolbox(transition, reward, horizon=6, initial=1)
+    dense = hj.from_mdptoolbox(*mdptoolbox.example.forest(), horizon=6)
+    assert hj.solve(sparse).value == pytest.approx(hj.solve(dense).values[0, 1])
+
+
+@pytest.mark.parametrize("form", ["product", "pairs", "sparse pairs"])
+def test_quantecon_agrees_with_its_solver(form):
+    if form == "product":
+        ddp = quantecon.markov.DiscreteDP(*PRODUCT, 0.95)
+    else:
+        rows = PAIR_ROWS if form == "pairs" else sp.csr_matrix(PAIR_ROWS)
+        ddp = quantecon.markov.DiscreteDP(Q=rows, beta=0.95, **PAIRS)
+    values, actions = quantecon.markov.backward_induction(ddp, 6)
+    mdp = hj.from_quantecon(ddp, horizon=6)
+    assert isinstance(mdp.transition, hj.Sparse) == (form == "sparse pairs")
+    best = hj.solve(mdp)
+    np.testing.assert_allclose(best.values, values, atol=1e-12)
+    assert np.array_equal(np.argmax(best.policy.choice, -1), actions)
+
+
+@pytest.mark.parametrize(
+    ("states", "actions", "message"),
+    [
+        ([0, 0, 1], [1, 1, 0], r"\(state 0, action 1\) is listed twice"),
+        ([0, 0, 0], [0, 1, 2], r"\(state 1\) has no action"),
+        ([0, 0, 2], [0, 1, 0], "s_indices.* is 2"),
+        ([0, 0, 1], [0, 10**12, 0], "number each state's actions from 0"),
+    ],
+)
+def test_bad_pairs(states, actions, message):
+    ddp = SimpleNamespace(R=np.ones(3), Q=PAIR_ROWS, beta=1, s_indices=states, a_indices=actions)
+    with pytest.raises(ValueError, match=message):
+        hj.from_quantecon(ddp, horizon=2)
+
+
+def test_scipy_layouts_agree():
+    by_action, reward = square((3, 3))
+    table = by_action.transpose(1, 0, 2)
+    for layout in (list(map(sp.lil_matrix, by_action)), sp.csc_array(table.reshape(9, 3))):
+        mdp = hj.from_scipy(layout, reward, horizon=6)
+        np.testing.assert_allclose(mdp.transition.probability[0], table)
+    cube = hj.from_scipy(sp.coo_array(table), sp.csr_array(reward), horizon=6)
+    jax.tree.map(np.testing.assert_array_equal, cube, mdp)
+
+
+def test_a_large_ring_stays_sparse():
+    states = 50_000
+    forward = sp.eye_array(states, k=1) + sp.eye_array(states, k=1 - states)
+    tracemalloc.start()
+    mdp = hj.from_mdptoolbox([forward, forward.T], np.arange(states) == 0, horizon=10, initial=1)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    usage = jax.jit(hj.solve).lower(mdp).compile()
+    memory = usage.memory_analysis()
+    assert peak + memory.temp_size_in_bytes + memory.output_size_in_bytes < 1e8
+    assert usage(mdp).value == 5
+
+
+@pytest.mark.parametrize("convert", [np.array, sp.csr_array])
+@pytest.mark.parametrize("row", [(0.333333,) * 3, np.float32([0.1, 0.2, 0.7]).astype(float)])
+def test_rounded_rows_are_renormalised(row, convert):
+    mdp = hj.from_mdptoolbox([convert(np.tile(row, (3, 1)))], np.ones(3), horizon=2)
+    np.testing.assert_allclose(np.sum(mdp.transition.probability, -1), 1, atol=1e-15)
+
+
+@pytest.mark.parametrize("convert", [np.array, sp.csr_array])
+@pytest.mark.parametrize(
+    ("row", "fault"), [((0.9, 0.9), "sums to 1.8"), ((1.2, -0.2), "is -0.2"), ((np.nan, 1), "nan")]
+)
+def test_bad_rows_are_named(row, fault, convert):
+    transition = [convert(np.eye(2)), convert(np.array([row, (0, 1)]))]
+    with pytest.raises(ValueError, match=f"state 0, action 1.*{fault}"):
+        hj.from_mdptoolbox(transition, np.ones(2), horizon=2)
+
+
+@pytest.mark.parametrize(
+    ("build", "message"),
+    [
+        (lambda: hj.from_mdptoolbox(np.ones((3, 2, 3)) / 3, np.ones(3), 2), r"is \(A, S, S\)"),
+        (lambda: hj.from_mdptoolbox(np.ones((2, 3, 3)) / 3, np.ones((2, 3)), 2), "R has shape"),
+        (lambda: hj.from_mdptoolbox(sp.eye_array(3), np.ones(3), 2), "one for each action"),
+        (lambda: hj.from_scipy([sp.eye_array(3), sp.eye_array(2)], 0, 2), "of action 1 has shape"),
+        (lambda: hj.from_scipy(sp.eye_array(4, 3), 0, 2), r"must be \[S \* A, S\]"),
+        (lambda: hj.from_quantecon(PRODUCT, 2), "must be a QuantEcon DiscreteDP"),
+        (lambda: hj.Sparse([[[1]]], [[[1.0]]]), "is 1, but states"),
+        (lambda: hj.Sparse([[[-1]]], [[[1.0]]]), "is -1, but states"),
+    ],
+)
+def test_bad_layouts(build, message):
+    with pytest.raises(ValueError, match=message):
+        build()
+
+
+def test_one_full_row_in_a_huge_model_is_refused_with_its_place():
+    states = 300_000
+    hub = sp.vstack([np.full((1, states), 1 / states), sp.eye_array(states - 1, states)])
+    with pytest.raises(ValueError, match=r"300,000 of state 0, action 0 needs .* TB"):
+        hj.from_scipy([hub], np.zeros((states, 1)), horizon=2)
