@@ -1,5 +1,6 @@
 """Array helpers that every algorithm shares: products, ties, and the optional time axis."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -9,6 +10,8 @@ from jax import Array
 
 T = TypeVar("T")
 Step = int | Array
+# The longest axis that is worth unrolling in Python.
+UNROLLED = 16
 
 
 def contract(subscripts: str, *operands: Array) -> Array:
@@ -35,28 +38,51 @@ def per_step(prepare: Callable[..., T], *tables: Array) -> Callable[[Step], T]:
     return lambda step: prepare(*(at_step(table, step) for table in tables))
 
 
+def fold(combine: Any, table: Array, axis: int) -> Array:
+    """Reduce along an axis with a ufunc such as `jnp.add` or `jnp.maximum`.
+
+    A short axis is unrolled, so that XLA fuses the reduction with its neighbours and vectorises
+    along another axis. As a reduction it would be a separate, mostly scalar, kernel.
+    """
+    if table.shape[axis] > UNROLLED:
+        return combine.reduce(table, axis=axis)
+    return functools.reduce(combine, jnp.unstack(table, axis=axis))
+
+
 def masked_max(scores: Array, available: Array, axis: int = -1) -> Array:
     """The largest available score, or 0 where nothing is available."""
-    best = jnp.where(available, scores, -jnp.inf).max(axis)
-    return jnp.where(available.any(axis), best, 0)
+    best = fold(jnp.maximum, jnp.where(available, scores, -jnp.inf), axis)
+    return jnp.where(best == -jnp.inf, 0, best)
 
 
 def near_best(scores: Array, available: Array, axis: int = -1) -> Array:
     """Mark the available scores that differ from the best one by no more than rounding."""
-    best = jnp.where(available, scores, -jnp.inf).max(axis, keepdims=True)
-    tolerance = max(4 * float(jnp.finfo(scores.dtype).eps), 1e-13)
-    return available & (scores >= best - tolerance * jnp.abs(best))
+    best = jnp.expand_dims(fold(jnp.maximum, jnp.where(available, scores, -jnp.inf), axis), axis)
+    return available & (scores >= _within_rounding(best))
+
+
+def best_index(scores: Array, available: Array, axis: int = -1) -> Array:
+    """Where the best available score is, or -1. Ties, up to rounding, go to the lowest index."""
+    masked = jnp.where(available, scores, -jnp.inf)
+    least = _within_rounding(fold(jnp.maximum, masked, axis))
+    if masked.shape[axis] > UNROLLED:
+        lowest = jnp.argmax(masked >= jnp.expand_dims(least, axis), axis).astype(jnp.int32)
+    else:
+        lowest = jnp.zeros(least.shape, jnp.int32)
+        for position, score in reversed(list(enumerate(jnp.unstack(masked, axis=axis)))):
+            lowest = jnp.where(score >= least, position, lowest)
+    return jnp.where(least == -jnp.inf, -1, lowest)
 
 
 def greedy(scores: Array, available: Array, axis: int = -1) -> Array:
-    """The choice table that puts all its mass on the best available score.
+    """The choice table with all its mass at `best_index`, and none where nothing is available."""
+    best = best_index(scores, available, axis)
+    return jax.nn.one_hot(best, scores.shape[axis], dtype=scores.dtype, axis=axis)
 
-    Ties, up to rounding, go to the lowest index. A row with nothing available is all zero.
-    """
-    tied = near_best(scores, available, axis)
-    index = jax.lax.broadcasted_iota(jnp.int32, tied.shape, axis % tied.ndim)
-    lowest = jnp.where(tied, index, tied.shape[axis]).min(axis, keepdims=True)
-    return (index == lowest).astype(scores.dtype)
+
+def _within_rounding(best: Array) -> Array:
+    tolerance = max(4 * float(jnp.finfo(best.dtype).eps), 1e-13)
+    return best * jnp.where(best > 0, 1 - tolerance, 1 + tolerance).astype(best.dtype)
 
 
 def is_concrete(*trees: Any) -> bool:

@@ -191,8 +191,10 @@ def _check_transition(
     staying = xp.arange(outcomes).reshape(1, 1, 1, outcomes) == (here if successor is None else 0)
     axes = ("step", "state", "action", "next state" if successor is None else "outcome")
     probability = xp.where(unused, staying, probability).astype(dtype)
-    probability = checks.stored(checks.distributions("transition", axes, probability), dtype)
+    probability = checks.distributions("transition", axes, probability).astype(dtype)
     if successor is None:
         return Dense(probability)
     successor = checks.namespace(successor, unused).where(unused, here, successor)
-    return Sparse.unchecked(successor=checks.stored(successor, np.int32), probability=probability)
+    return Sparse.unchecked(
+        successor=checks.stored(successor, np.int32), probability=checks.stored(probability, dtype)
+    )

@@ -1,6 +1,6 @@
 """Dense and sparse dynamics behind one interface.
 
-Both hold `probability[step, state, action, outcome]`, with a step axis of length 1 when the
+Both have `probability[step, state, action, outcome]`, with a step axis of length 1 when the
 dynamics are stationary. Value tables have the state last, which is the axis that vectorises.
 """
 
@@ -12,38 +12,52 @@ import numpy as np
 from jax import Array
 
 from hrljax.core import checks
-from hrljax.core.arrays import Step, at_step, contract, per_step
+from hrljax.core.arrays import UNROLLED, Step, at_step, contract, per_step
 from hrljax.core.record import Record, one_line
 
 # `expect(step, values)` maps `[..., S]` values of next states to `[..., A, S]` expectations.
 Expectation = Callable[[Step, Array], Array]
-# Up to this many outcomes, one gather per outcome beats a sum over an outcome axis.
-_UNROLLED_OUTCOMES = 16
 
 
 class Dense(Record):
-    """Dynamics with one outcome for every next state. `MDP` makes one from a plain array."""
+    """Dynamics with one outcome for every next state. `MDP` makes one from a plain array.
 
-    probability: Array
+    The table is stored as `[step, next state, action, state]`. A backup is then a product that
+    runs along memory, twice as fast as the other order, and its result has the state last.
+    """
+
+    columns: Array
+
+    def __init__(self, probability: Any) -> None:
+        self.columns = checks.stored(probability.swapaxes(-1, -3), probability.dtype)
+
+    @property
+    def probability(self) -> Array:
+        return jnp.swapaxes(self.columns, -1, -3)
 
     def expectation(self) -> Expectation:
         """Prepare, outside any loop, to average values over one step."""
+        steps, states, actions, _ = self.columns.shape
+        matrices = self.columns.reshape(steps, states, actions * states)
 
         def expect(step: Step, values: Array) -> Array:
-            return contract("sax,...x->...as", at_step(self.probability, step), values)
+            # XLA's fast matrix-vector product is used only when the vector has one axis.
+            flat = values.ravel() if values.size == states else values.reshape(-1, states)
+            expected = contract("...x,xn->...n", flat, at_step(matrices, step))
+            return expected.reshape(*values.shape[:-1], actions, states)
 
         return expect
 
     def push(self, step: Step, mass: Array) -> Array:
         """Move `[..., S, A]` mass one step forward, onto `[..., S]`."""
-        return contract("...sa,sax->...x", mass, at_step(self.probability, step))
+        return contract("...sa,xas->...x", mass, at_step(self.columns, step))
 
     def next_state(self, step: Step, state: Array, action: Array, outcome: Array) -> Array:
         """The state that an outcome leads to."""
         return outcome
 
     def __repr__(self) -> str:
-        *batch, steps, states, actions, _ = self.probability.shape
+        *batch, steps, states, actions, _ = self.columns.shape
         return one_line(self, tuple(batch), steps=steps, states=states, actions=actions)
 
 
@@ -84,7 +98,7 @@ class Sparse(Record):
                 reached = lookup(values, successor)
                 return reached * jnp.broadcast_to(probability, reached.shape)
 
-            if len(successor) > _UNROLLED_OUTCOMES:
+            if len(successor) > UNROLLED:
                 return weighted(successor, probability).sum(-3)
             first, *others = map(weighted, successor, probability)
             return sum(others, first)

@@ -2,6 +2,15 @@
 
 from hrljax.planning.forward import Occupancy, occupancy
 from hrljax.planning.kernels import OptionModel, option_model
-from hrljax.planning.values import Solution, evaluate, solve
+from hrljax.planning.values import Evaluation, Solution, evaluate, solve
 
-__all__ = ["Occupancy", "OptionModel", "Solution", "evaluate", "occupancy", "option_model", "solve"]
+__all__ = [
+    "Evaluation",
+    "Occupancy",
+    "OptionModel",
+    "Solution",
+    "evaluate",
+    "occupancy",
+    "option_model",
+    "solve",
+]

@@ -17,7 +17,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from hrljax.core import MDP, Options
-from hrljax.core.arrays import Step, contract, masked_max, per_step
+from hrljax.core.arrays import UNROLLED, Step, at_step, contract, fold, masked_max, per_step
 from hrljax.core.options import next_clock
 from hrljax.core.transitions import Dense
 
@@ -41,21 +41,21 @@ def backward_pass(
     one_step = options.longest_duration(horizon) == 1
     stopping = options.stopping(horizon, terminal, final.dtype)
 
-    def step_back(arrival: Array, step: Array) -> tuple[Array, tuple[Array, Array]]:
+    def step_back(arrival: Array, step: Array) -> tuple[Array, Any]:
         running = backup(step, arrival)
         value = decide(step, running[0])
         arrival = value[None, None]
         if not one_step:
             stop = stopping(step)
             arrival = stop * arrival + (1 - stop) * next_clock(running)
-        return arrival, (value, running[0].T)
+        return arrival, (value, running[0])
 
     kinds = (1, 1) if one_step else (options.num_clocks(horizon), options.num_options)
     last = jnp.full((*kinds, options.num_states), final)
     steps = jnp.arange(horizon, dtype=jnp.int32)
     _, tables = jax.lax.scan(step_back, last, steps, reverse=True)
-    values, q = tables
-    return jnp.concatenate([values, last[0, :1]]), q
+    # Callers that compute on Q transpose it back, and XLA cancels the pair.
+    return jnp.concatenate([tables[0], last[0, :1]]), jnp.swapaxes(tables[1], 1, 2)
 
 
 def action_average(options: Options, horizon: int, dtype: Any) -> Callable[[Step, Array], Array]:
@@ -63,7 +63,7 @@ def action_average(options: Options, horizon: int, dtype: Any) -> Callable[[Step
     if options.is_primitive:
         return lambda step, action_values: action_values[:, 0]
     acting = options.acting(horizon, dtype)
-    return lambda step, action_values: jnp.sum(acting(step) * action_values, axis=2)
+    return lambda step, action_values: fold(jnp.add, acting(step) * action_values, 2)
 
 
 def exact_backup(mdp: MDP, options: Options) -> Backup:
@@ -71,8 +71,7 @@ def exact_backup(mdp: MDP, options: Options) -> Backup:
     reward_at = per_step(jnp.transpose, mdp.mean_reward)
     average = action_average(options, mdp.horizon, mdp.dtype)
     if _worth_folding(mdp, options):
-        policy = options.policy[0, 0].astype(mdp.dtype)
-        moves = contract("soa,sax->oxs", policy, mdp.transition.probability[0]) * mdp.discount
+        moves = option_moves(mdp, options, 0)
         paid_at = per_step(lambda reward: average(0, reward.T[None, None]), mdp.mean_reward)
         return lambda step, arrival: paid_at(step) + contract("oxs,cox->cos", moves, arrival)
     expect = mdp.transition.expectation()
@@ -83,11 +82,21 @@ def exact_backup(mdp: MDP, options: Options) -> Backup:
     return backup
 
 
+def option_moves(mdp: MDP, options: Options, step: Step) -> Array:
+    """`[O, next state, state]` discounted dynamics under each Markov option, in a dense model."""
+    assert isinstance(mdp.transition, Dense)
+    policy = mdp.discount * at_step(options.policy, step)[0].transpose(1, 2, 0).astype(mdp.dtype)
+    columns = at_step(mdp.transition.columns, step)
+    if mdp.num_actions > UNROLLED:
+        return contract("oas,xas->oxs", policy, columns)
+    return fold(jnp.add, policy[:, None] * columns[None], 2)
+
+
 def _worth_folding(mdp: MDP, options: Options) -> bool:
     """Whether to average the dynamics under each option once, saving a factor A at every step."""
     return (
         isinstance(mdp.transition, Dense)
-        and len(mdp.transition.probability) == 1
+        and len(mdp.transition.columns) == 1
         and options.policy.shape[:2] == (1, 1)
         and options.longest_duration(mdp.horizon) > 1
         # The folded table has O / A times the size of the model.
@@ -104,4 +113,4 @@ def best_available(options: Options) -> Decide:
 def average_under(choice: Array, options: Options) -> Decide:
     """Decide by an `[H or 1, S, O]` choice table."""
     weights_at = per_step(lambda row, ok: jnp.where(ok, row, 0).T, choice, options.initiation)
-    return lambda step, q: jnp.sum(weights_at(step).astype(q.dtype) * q, axis=0)
+    return lambda step, q: fold(jnp.add, weights_at(step).astype(q.dtype) * q, 0)

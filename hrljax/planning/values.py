@@ -6,33 +6,57 @@ import jax.numpy as jnp
 from jax import Array
 
 from hrljax.core import MDP, Options, Policy
-from hrljax.core.arrays import contract, greedy
+from hrljax.core.arrays import best_index, contract, is_concrete
 from hrljax.core.compatibility import check_options, check_policy, check_single
 from hrljax.core.record import one_line
-from hrljax.planning.backward import average_under, backward_pass, best_available, exact_backup
+from hrljax.planning.backward import (
+    Decide,
+    average_under,
+    backward_pass,
+    best_available,
+    exact_backup,
+)
 
 
-class Solution(eqx.Module):
-    """A policy with its exact values.
+class Evaluation(eqx.Module):
+    """The exact values of a policy.
 
     Attributes:
         value: the expected return from the start law.
         values: `[H + 1, S]`, V: the value when an option is about to be chosen.
         q: `[H, S, O]`, Q: the value of starting each option, `-inf` where it cannot start.
-        policy: the policy that has these values.
     """
 
     value: Array
     values: Array
     q: Array
-    policy: Policy
 
     def __repr__(self) -> str:
         *batch, horizon, states, options = self.q.shape
-        shown = {} if batch or isinstance(self.value, jax.core.Tracer) else {"value": self.value}
+        shown = {"value": f"{self.value:.7g}"} if is_concrete(self.value) and not batch else {}
         return one_line(
             self, tuple(batch), **shown, horizon=horizon, states=states, options=options
         )
+
+
+class Solution(Evaluation):
+    """The best values, and a policy that has them.
+
+    Attributes:
+        options: the options that were planned over.
+        best_option: `[H, S]`, the option to start, or -1 where none can.
+    """
+
+    options: Options
+    best_option: Array
+
+    __repr__ = Evaluation.__repr__
+
+    @property
+    def policy(self) -> Policy:
+        """`best_option` as a policy. Its table is O times larger, so it is made on request."""
+        choice = jax.nn.one_hot(self.best_option, self.q.shape[-1], dtype=self.q.dtype)
+        return Policy.unchecked(options=self.options, choice=choice)
 
 
 def solve(mdp: MDP, options: Options | None = None) -> Solution:
@@ -48,10 +72,9 @@ def solve(mdp: MDP, options: Options | None = None) -> Solution:
     return _solve(mdp, options, check_options(mdp, options))
 
 
-def evaluate(mdp: MDP, policy: Policy) -> Solution:
+def evaluate(mdp: MDP, policy: Policy) -> Evaluation:
     """The exact values of a hierarchical policy. They can be differentiated."""
-    value, values, q = _evaluate(mdp, policy, check_policy(mdp, policy))
-    return Solution(value, values, q, policy)
+    return _evaluate(mdp, policy, check_policy(mdp, policy))
 
 
 @jax.jit
@@ -61,21 +84,21 @@ def _solve_flat(mdp: MDP) -> Solution:
 
 @jax.jit
 def _solve(mdp: MDP, options: Options, final: Array) -> Solution:
-    backup, decide = exact_backup(mdp, options), best_available(options)
-    values, q = backward_pass(backup, decide, options, mdp.terminal, mdp.horizon, final)
-    policy = Policy.unchecked(options=options, choice=greedy(q, options.initiation))
-    return Solution(*_report(mdp, options, values, q), policy)
+    best = _exact_values(mdp, options, best_available(options), final)
+    # With the state last, the search for the best option is vectorised.
+    q, available = jnp.swapaxes(best.q, 1, 2), jnp.swapaxes(options.initiation, 1, 2)
+    return Solution(best.value, best.values, best.q, options, best_index(q, available, axis=1))
 
 
 @jax.jit
-def _evaluate(mdp: MDP, policy: Policy, final: Array) -> tuple[Array, Array, Array]:
-    options = policy.options
-    backup, decide = exact_backup(mdp, options), average_under(policy.choice, options)
+def _evaluate(mdp: MDP, policy: Policy, final: Array) -> Evaluation:
+    return _exact_values(mdp, policy.options, average_under(policy.choice, policy.options), final)
+
+
+def _exact_values(mdp: MDP, options: Options, decide: Decide, final: Array) -> Evaluation:
+    backup = exact_backup(mdp, options)
     values, q = backward_pass(backup, decide, options, mdp.terminal, mdp.horizon, final)
-    return _report(mdp, options, values, q)
-
-
-def _report(mdp: MDP, options: Options, values: Array, q: Array) -> tuple[Array, Array, Array]:
-    # The last row is NaN if the input was bad, and the masks can hide that from the others.
-    value = contract("s,s->", mdp.initial, values[0]) + values[-1, 0]
-    return value, values, jnp.where(options.initiation, q, -jnp.inf)
+    # `final` is NaN if traced input was bad, and the masks can hide that from `values[0]`.
+    value = contract("s,s->", mdp.initial, values[0]) + final
+    q = jnp.where(jnp.swapaxes(options.initiation, 1, 2), jnp.swapaxes(q, 1, 2), -jnp.inf)
+    return Evaluation(value, values, jnp.swapaxes(q, 1, 2))

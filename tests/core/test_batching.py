@@ -1,0 +1,123 @@
+import os
+import subprocess
+import sys
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import hrljax as hj
+from tests.problems import random_problem
+
+ROWS = np.arange(37 * 3.0).reshape(37, 3)
+
+
+def mixed(row, weight, *, offset):
+    return {"sum": row @ weight + offset, "big": row > 50, "count": jnp.int32(3)}
+
+
+@pytest.mark.parametrize("chunk", [None, 1, 4, 100])
+def test_it_returns_what_vmap_would(chunk):
+    weight, offset = jnp.ones(3), jnp.arange(37.0)
+    expected = jax.jit(jax.vmap(mixed, (1, None)))(ROWS.T, weight, offset=offset)
+    result = hj.batched(mixed, (1, None), chunk=chunk)(ROWS.T, weight, offset=offset)
+    chex.assert_trees_all_equal(result, expected, strict=True)
+    assert isinstance(result["sum"], jax.Array)
+
+
+def test_stacked_problems_equal_a_loop():
+    problems = [random_problem(seed) for seed in range(5)]
+    mdps, options = hj.stack(p.mdp for p in problems), hj.stack(p.options for p in problems)
+    expected = hj.stack(hj.solve(p.mdp, p.options) for p in problems)
+    result = hj.batched(hj.solve, chunk=2)(mdps, options)
+    chex.assert_trees_all_close(result, expected, atol=1e-12)
+    assert_array_equal(result.policy.choice.argmax(-1), expected.best_option)
+
+
+def test_keys_go_in_and_come_out_and_sizes_stay_static():
+    keys = jax.random.split(jax.random.key(0), 9)
+    expected = jax.vmap(lambda key: jax.random.split(key, 3))(keys)
+    result = hj.batched(jax.random.split, (0, None), chunk=2)(keys, 3)
+    assert_array_equal(jax.random.key_data(result), jax.random.key_data(expected))
+
+
+def test_new_values_and_batch_sizes_do_not_trace_again():
+    chex.clear_trace_counter()
+    scaled = chex.assert_max_traces(lambda row, scale: scale * row.sum(), n=1)
+    for count, scale in [(37, 1.0), (37, 2.0), (5, 3.0)]:
+        result = hj.batched(scaled, (0, None))(ROWS[:count], scale)
+        assert_allclose(result, scale * ROWS[:count].sum(1))
+
+
+def test_threads_follow_the_callers_precision(float32):
+    assert hj.batched(jnp.sum, chunk=1)(ROWS).dtype == np.float32
+
+
+def test_it_works_under_other_transformations():
+    def total(scale):
+        return hj.batched(lambda row: scale * row.sum())(ROWS).sum()
+
+    assert jax.grad(total)(2.0) == ROWS.sum()
+    assert jax.jit(total)(2.0) == 2 * ROWS.sum()
+    assert_allclose(jax.jit(hj.batched(jnp.sum))(ROWS), ROWS.sum(1))
+    assert_allclose(jax.jit(lambda: hj.batched(jnp.sum)(ROWS))(), ROWS.sum(1))
+
+
+def test_an_empty_batch():
+    assert hj.batched(jnp.sum)(ROWS[:0]).shape == (0,)
+
+
+def needs_a_megabyte(x):
+    return jnp.sort(jnp.sin(x * jnp.arange(2**17)))[7]
+
+
+def test_the_memory_budget_overrides_the_chunk(monkeypatch):
+    from hrljax.core import batching
+
+    sizes, compile_block = [], batching.compile_block
+    monkeypatch.setattr(
+        batching, "compile_block", lambda *a: sizes.append(compile_block(*a)) or sizes[-1]
+    )
+    hj.batched(needs_a_megabyte, memory="8MB", chunk=16)(jnp.arange(32.0))
+    assert sizes[0].size > 8e6 >= sizes[-1].size
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: hj.batched(jnp.add)(ROWS, ROWS[:5]), r"one batch size, but have \[5, 37\]"),
+        (lambda: hj.batched(hj.solve)(random_problem(0).mdp), "stack the items"),
+        (lambda: hj.batched(jnp.sum, chunk=0), "chunk is 0"),
+        (lambda: hj.batched(jnp.sum, memory="lots"), "memory is 'lots'"),
+        (lambda: hj.batched(needs_a_megabyte, memory=1000)(ROWS[0]), r"One item needs \d.\d MB"),
+        (lambda: hj.batched(lambda x: x * jnp.ones(10**13))(ROWS[0]), "needs 240.0 TB"),
+        (lambda: hj.stack([]), "nothing to stack"),
+        (lambda: hj.stack([ROWS, ROWS[:2]]), r"item 1 has an array of shape \(2, 3\)"),
+        (lambda: hj.stack(random_problem(0, horizon=h).mdp for h in (2, 3)), "item 1 is MDP"),
+    ],
+)
+def test_bad_requests_are_refused(call, message):
+    with pytest.raises(ValueError, match=message):
+        call()
+
+
+SHARDED = """
+import jax, jax.numpy as jnp, hrljax as hj
+def walk(key, scale):
+    steps = jax.random.normal(key, (4,))
+    return jax.lax.scan(lambda at, step: (at + scale * step, at), 0.0, steps)
+keys = jax.random.split(jax.random.key(0), 23)
+expected = jax.vmap(walk, (0, None))(keys, 2.0)[1]
+assert jax.local_device_count() == 4
+for count, chunk in [(23, None), (23, 2), (3, None), (1, None)]:
+    result = hj.batched(walk, (0, None), chunk=chunk)(keys[:count], 2.0)[1]
+    assert jnp.allclose(result, expected[:count], atol=1e-5)
+"""
+
+
+def test_sharding_over_devices():
+    devices = {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "4"}
+    subprocess.run([sys.executable, "-c", SHARDED], env=os.environ | devices, check=True)
