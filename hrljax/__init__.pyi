@@ -30,3 +30,4 @@ from .planning import solve as solve
 from .sampling import simulate as simulate
 
 __version__: str
+from .io import read_log as read_log

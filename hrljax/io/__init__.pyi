@@ -1,8 +1,14 @@
+from .boundaries import Ending as Ending
 from .gym import from_gymnasium as from_gymnasium
 from .gym import to_gymnasium as to_gymnasium
+from .log import Log as Log
 from .matrices import from_mdptoolbox as from_mdptoolbox
 from .matrices import from_quantecon as from_quantecon
 from .matrices import from_scipy as from_scipy
+from .policy_table import PolicyTable as PolicyTable
+from .policy_table import read_policy as read_policy
+from .policy_table import write_policy as write_policy
+from .reading import read_log as read_log
 from .saving import Saved as Saved
 from .saving import load as load
 from .saving import save as save

@@ -1,0 +1,186 @@
+"""Turning the cells of one column into numbers, flags or labels.
+
+Text is read once for each distinct value, so a long column costs little more than a short one.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+# `fault(row, problem)` is the error to raise for a row of the column being read.
+Fault = Callable[[int, str], ValueError]
+# The code of an empty cell among labels and flags. Among numbers it is NaN.
+EMPTY = -1
+_FLAGS = {
+    **dict.fromkeys(("1", "1.0", "1,0", "true", "t", "yes", "y"), 1),
+    **dict.fromkeys(("0", "0.0", "0,0", "false", "f", "no", "n"), 0),
+    "": EMPTY,
+}
+# A fraction, alone or in a vector. `3,4` may be a pair, so a decimal comma needs more digits.
+_MEASUREMENT = r"[-+\[(\d\s.,eE]*\d(?:\.\d*[1-9]|,\d{4})[-+\])\d\s.,eE]*"
+
+
+class Coded(NamedTuple):
+    """A column of labels: row i holds `values[codes[i]]`, or nothing if its code is `EMPTY`."""
+
+    codes: np.ndarray
+    values: np.ndarray
+
+    @classmethod
+    def of(cls, column: pd.Series) -> "Coded":
+        codes, values = pd.factorize(column)
+        return cls(codes.astype(np.int32), np.asarray(values, object))
+
+    @classmethod
+    def joined(cls, parts: Sequence["Coded"]) -> "Coded":
+        """One column after another. A value may then be listed twice."""
+        offsets = np.cumsum([0, *(len(part.values) for part in parts[:-1])], dtype=np.int32)
+        codes = [
+            np.where(part.codes == EMPTY, EMPTY, part.codes + offset)
+            for part, offset in zip(parts, offsets, strict=True)
+        ]
+        return cls(np.concatenate(codes), np.concatenate([part.values for part in parts]))
+
+    def text(self) -> pd.Series:
+        return as_text(self.values)
+
+    def spread(self, table: Any, empty: Any) -> np.ndarray:
+        """For each row, the entry of `table` that belongs to its value."""
+        table = np.asarray(table)
+        return np.append(table, np.array(empty, table.dtype))[self.codes]
+
+    def first_row(self, marked: Any) -> int:
+        """The first row whose value is marked."""
+        return int(self.spread(marked, False).argmax())
+
+
+def as_text(values: Sequence[Any] | np.ndarray) -> pd.Series:
+    return pd.Series(values, dtype=object).astype(str)
+
+
+def is_empty(column: np.ndarray | Coded) -> np.ndarray:
+    """Which rows of a column that has been read hold nothing but spaces."""
+    if isinstance(column, Coded):
+        return column.spread(column.text().str.strip() == "", True)
+    return np.isnan(column) if column.dtype.kind == "f" else column == EMPTY
+
+
+def read_flags(column: pd.Series, fault: Fault) -> np.ndarray:
+    """1 for true, 0 for false."""
+    coded = Coded.of(column)
+    flags = coded.text().str.strip().str.lower().map(_FLAGS)
+    if flags.isna().any():
+        row = coded.first_row(flags.isna())
+        raise fault(row, f"{str(column.iloc[row])!r} is not a flag: write true or false, or 1 or 0")
+    return coded.spread(flags.to_numpy(np.int8), EMPTY)
+
+
+def read_numbers(
+    column: pd.Series, fault: Fault, decimal: str | None, semicolons: bool
+) -> np.ndarray:
+    """Finite float64 numbers. A file with `semicolons` is expected to have decimal commas."""
+    if pd.api.types.is_numeric_dtype(column):
+        numbers = column.to_numpy(np.float64, na_value=np.nan)
+        bad = np.isinf(numbers)
+    else:
+        coded = Coded.of(column)
+        text = coded.text().str.strip().str.replace("\u2212", "-")
+        if (decimal or _decimal_mark(coded, text, fault, semicolons)) == ",":
+            text = text.str.replace(".", "?").str.replace(",", ".")
+        values = pd.to_numeric(text, errors="coerce").to_numpy(np.float64)
+        numbers = coded.spread(values, np.nan)
+        bad = coded.spread(~np.isfinite(values) & (text != ""), False)
+    if bad.any():
+        row = int(bad.argmax())
+        raise fault(
+            row,
+            f"{str(column.iloc[row])!r} is not a finite number: write it in digits, with no unit "
+            "or thousands separator and with the decimal mark of the other rows",
+        )
+    return numbers
+
+
+def _decimal_mark(coded: Coded, text: pd.Series, fault: Fault, semicolons: bool) -> str:
+    """The decimal mark in use, unless every use of it could also separate thousands."""
+    usual, other = ",." if semicolons else ".,"
+    if text.str.contains(usual, regex=False).any():
+        return usual
+    marked = text.str.contains(other, regex=False)
+    if marked.any() and text[marked].str.fullmatch(r"[-+]?[1-9]\d{0,2}[.,]\d{3}").all():
+        raise fault(
+            coded.first_row(marked),
+            f"the {other!r} in {text[marked].iloc[0]!r} may mark decimals or thousands: pass "
+            f"--decimal '{other}', or remove the thousands separators",
+        )
+    return other
+
+
+def read_labels(column: pd.Series, fault: Fault, discrete: bool) -> Coded:
+    """Labels as written. `discrete` refuses measurements: fractions that seldom repeat."""
+    try:
+        coded = Coded.of(column)
+    except TypeError:
+        raise fault(0, "the cells hold lists or arrays: give each one a name or a number") from None
+    if discrete and len(coded.values) > min(max(20, len(column) // 2), 10_000):
+        fractional = coded.text().str.fullmatch(_MEASUREMENT)
+        if fractional.mean() > 0.5:
+            raise fault(
+                coded.first_row(fractional),
+                f"the column looks continuous, with {len(coded.values):,} different values in "
+                f"{len(column):,} rows, such as {coded.text()[fractional].iloc[0]}: group the "
+                "values into bins or clusters, and log their names or numbers",
+            )
+    return coded
+
+
+def label_keys(text: pd.Series) -> pd.Series:
+    """The spelling under which labels are compared.
+
+    Unicode forms are unified, `7.0` is `7`, and outer spaces are dropped unless their position
+    tells labels apart, as it does in the boards `"X  "` and `" X "`.
+    """
+    if not "".join(text.tolist()).isascii():
+        text = text.str.normalize("NFC")
+    stripped = text.str.rstrip("\0").str.strip()
+    if (stripped != text).any():
+        shapes = pd.DataFrame({"core": stripped, "width": text.str.len()})[~text.duplicated()]
+        if shapes.duplicated().any():
+            return text
+    return stripped.str.replace(r"^(-?\d+)\.0+$", r"\1", regex=True)
+
+
+def number_labels(coded: Coded) -> Coded:
+    """List each label once, in an order that does not depend on the order of the rows."""
+    text = coded.text()
+    keys = label_keys(text)
+    # Of several spellings of one label, the one that needed no cleaning stands for it.
+    spellings = keys.iloc[np.argsort((keys != text).to_numpy(), kind="stable")].drop_duplicates()
+    spellings = spellings[spellings != ""]
+    if spellings.str.fullmatch(r"-?[0-9]{1,18}").all():
+        numbers = spellings.to_numpy(object).astype(np.int64)
+        order = np.lexsort((spellings.str.len(), numbers))
+    else:
+        order = spellings.argsort().to_numpy()
+    spellings = spellings.iloc[order]
+    codes = pd.Index(spellings).get_indexer(keys).astype(np.int32)
+    values = coded.values[spellings.index]
+    padded = (text[spellings.index].str.strip() != text[spellings.index]).to_numpy()
+    values[padded] = spellings[padded]
+    return Coded(coded.spread(codes, EMPTY), values)
+
+
+def find_labels(wanted: Sequence[Any] | np.ndarray, known: Sequence[Any]) -> np.ndarray:
+    """The place of each wanted label among the known ones, or `EMPTY`."""
+    keys = label_keys(as_text([*known, *wanted]))
+    places = keys[: len(known)].drop_duplicates()
+    found = pd.Index(places).get_indexer(keys[len(known) :])
+    return np.append(places.index, EMPTY)[found]
+
+
+def lookalikes(labels: Sequence[Any]) -> list[Any]:
+    """Two labels that differ only as typing slips do, or none."""
+    keys = as_text(labels).str.normalize("NFKC").str.casefold().str.rstrip(".")
+    twins = keys.index[keys == keys[keys.duplicated()].min()]
+    return [labels[index] for index in twins[:2]]

@@ -1,0 +1,116 @@
+"""Finding the columns of a table under the names that people give them."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+Kind = Literal["label", "number", "flag"]
+
+
+@dataclass(frozen=True)
+class Schema:
+    """The columns that a kind of table can have.
+
+    Attributes:
+        roles: for each role, the kind of its cells and its other usual names.
+        required: groups of roles, of which the table needs one each.
+    """
+
+    roles: Mapping[str, tuple[Kind, str]]
+    required: Sequence[tuple[str, ...]]
+
+    def candidates(self, header: Sequence[Any], chosen: Mapping[str, str]) -> dict[str, list[int]]:
+        """The columns that could play each role. The user's choice, then its own name, wins."""
+        if unknown := chosen.keys() - self.roles.keys():
+            raise ValueError(
+                f"there is no role {min(unknown)!r} for a column: use {', '.join(self.roles)}"
+            )
+        names = [_plain(name) for name in header]
+        found = {}
+        for role, name in chosen.items():
+            exact = [i for i, given in enumerate(header) if str(given).strip() == name]
+            found[role] = (exact or _places(names, [name])) if name else []
+        taken = {place for places in found.values() for place in places}
+        names = ["" if place in taken else name for place, name in enumerate(names)]
+        for role in self.roles.keys() - chosen.keys():
+            found[role] = _places(names, [role]) or _places(names, self.roles[role][1].split())
+        return {role: found[role] for role in self.roles if found[role]}
+
+    def missing(self, found: Mapping[str, Any]) -> list[str]:
+        """The first role of each required group that has no column."""
+        return [group[0] for group in self.required if not found.keys() & set(group)]
+
+    def match(self, header: Sequence[Any], chosen: Mapping[str, str], where: str) -> dict[str, int]:
+        """The column of each role that has one."""
+        found = self.candidates(header, chosen)
+        listed = ", ".join(repr(str(name)[:30]) for name in header[:30])
+        for role, name in chosen.items():
+            if name and role not in found:
+                raise ValueError(f"{where}: there is no column {name!r} for {role} among {listed}")
+        if missing := self.missing(found):
+            raise ValueError(
+                f"{where}: there is no {' or '.join(missing)} column among {listed}: name it with "
+                f"--column {missing[0]}=NAME"
+            )
+        for role, places in found.items():
+            if len(places) > 1:
+                first, second = (f"column {i + 1} ({header[i]!r})" for i in places[:2])
+                raise ValueError(
+                    f"{where}: both {first} and {second} could be the {role}: choose with "
+                    f"--column {role}=NAME, or rename one"
+                )
+        return {role: places[0] for role, places in found.items()}
+
+
+def _plain(name: Any) -> str:
+    """A name without its letter case, spaces and punctuation. `s'` is `sp`."""
+    return re.sub(r"[\W_]", "", re.sub(r"(?<=\w)['\u2019]$", "p", str(name).strip().casefold()))
+
+
+def _places(names: Sequence[str], wanted: Sequence[str]) -> list[int]:
+    wanted = [_plain(name) for name in wanted]
+    return [place for place, name in enumerate(names) if name and name in wanted]
+
+
+_STEP: tuple[Kind, str] = ("number", "steps t h timestep step_id step_index step_number bloc")
+_STATE: tuple[Kind, str] = ("label", "states s obs observation observations state_id")
+_ACTION: tuple[Kind, str] = ("label", "actions a act action_id")
+_OPTION: tuple[Kind, str] = ("label", "options option_id")
+
+LOG = Schema(
+    {
+        "episode": (
+            "label",
+            "episodes ep episode_id episode_index episode_number trajectory trajectory_id traj "
+            "traj_id icustayid",
+        ),
+        "step": _STEP,
+        "state": _STATE,
+        "action": _ACTION,
+        "option": _OPTION,
+        "reward": ("number", "rewards r rew"),
+        "utility": ("number", "utilities"),
+        "duration": ("number", "durations"),
+        "next_state": (
+            "label",
+            "next_states sp s_next next_s s_prime statep state_next new_state next_obs obs_next "
+            "next_observation next_observations next_state_id",
+        ),
+        "terminated": ("flag", "terminal terminals termination terminations is_terminal"),
+        "truncated": ("flag", "truncation truncations timeout timeouts"),
+        "done": ("flag", "dones is_done is_last"),
+    },
+    required=[("state",), ("action", "option"), ("reward", "utility")],
+)
+
+POLICY = Schema(
+    {
+        "step": _STEP,
+        "state": _STATE,
+        "action": _ACTION,
+        "option": _OPTION,
+        "probability": ("number", "probabilities prob"),
+    },
+    required=[("state",), ("action", "option")],
+)

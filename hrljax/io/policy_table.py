@@ -1,0 +1,129 @@
+"""Policies as CSV files, under the user's labels."""
+
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from hrljax.io import cells
+from hrljax.io.cells import EMPTY
+from hrljax.io.columns import POLICY
+from hrljax.io.files import replacing
+from hrljax.io.reading import whole_numbers
+from hrljax.io.tables import read_table
+
+# What a spreadsheet would run as a formula, after any apostrophes that already guard it.
+_FORMULA = re.compile(r"'*(?:[\t\r]|\s*[=@+-])")
+_NUMBER = re.compile(r"[-+]\d+\.?\d*")
+_ROW_SUM_TOLERANCE = 1e-3
+
+
+@dataclass(frozen=True, eq=False)
+class PolicyTable:
+    """A policy under the user's labels, one entry for each row of its file.
+
+    Attributes:
+        states: the state labels.
+        choices: the labels of the actions, or of the options.
+        over_options: whether it chooses options.
+        step: each row's step, from 0, or `None` if the policy is the same at every step.
+        state: each row's place in `states`.
+        choice: each row's place in `choices`.
+        probability: the chance of each row's choice.
+        counts_from: the number of the first step in the file.
+    """
+
+    states: tuple[Any, ...]
+    choices: tuple[Any, ...]
+    over_options: bool
+    step: np.ndarray | None
+    state: np.ndarray
+    choice: np.ndarray
+    probability: np.ndarray
+    counts_from: int
+
+    @property
+    def horizon(self) -> int | None:
+        """The number of steps, if the policy depends on the step."""
+        return None if self.step is None else int(self.step.max()) + 1
+
+
+def write_policy(table: pd.DataFrame, path: str | os.PathLike[str]) -> None:
+    """Write a policy's table as CSV. The file is replaced only once the new one is complete.
+
+    A label that a spreadsheet would run gets a leading apostrophe, which `read_policy` removes.
+    """
+    shown = {}
+    for name, column in table.items():
+        if name in ("state", "action", "option"):
+            column = column.astype("category")
+            shown[name] = column.cat.rename_categories(_guarded(column.cat.categories))
+    with replacing(path) as scratch:
+        separator = "\t" if ".tsv" in [suffix.lower() for suffix in scratch.suffixes] else ","
+        table.assign(**shown).to_csv(scratch, index=False, sep=separator, float_format="%.10g")
+
+
+def read_policy(source: Any, *, encoding: str = "utf-8", decimal: str | None = None) -> PolicyTable:
+    """Read a file or DataFrame with the columns `state`, and `action` or `option`.
+
+    Without a `step` column the policy is the same at every step. With a `probability` column it
+    may list several choices for a state.
+    """
+    table = read_table(source, POLICY, {}, encoding, decimal)
+    origin, columns = table.origin, table.columns
+    if {"action", "option"} <= columns.keys():
+        raise ValueError(f"{origin.name} has both an action and an option column: delete one")
+    role = "option" if "option" in columns else "action"
+    state, states = cells.number_labels(columns["state"])
+    choice, choices = cells.number_labels(columns[role])
+    for name, codes in (("state", state), (role, choice)):
+        origin.require(name, codes != EMPTY, "the cell is empty: fill it in, or delete the row")
+    if not isinstance(source, pd.DataFrame):
+        states, choices = _unguarded(states), _unguarded(choices)
+
+    step, base = None, 0
+    place = state.astype(np.int64)
+    if "step" in columns:
+        step = whole_numbers(columns["step"], 0, origin, "step")
+        base = int(step.min() == 1)
+        step = step - base
+        place += step * np.int64(len(states))
+    place = pd.factorize(place)[0]
+    mixed = "probability" in columns
+    entry = pd.Series(place * len(choices) + choice if mixed else place)
+    origin.require(
+        "state",
+        ~entry.duplicated().to_numpy(),
+        lambda row: (
+            f"{origin.place(int((entry == entry[row]).argmax()))} already covers this state: "
+            "delete one row, or tell them apart with a step or probability column"
+        ),
+    )
+    probability = columns["probability"] if mixed else np.ones(len(state))
+    origin.require("probability", probability >= 0, "a probability must lie between 0 and 1")
+    total = np.bincount(place, probability)[place]
+    origin.require(
+        "probability",
+        abs(total - 1) <= _ROW_SUM_TOLERANCE,
+        lambda row: f"this state's probabilities sum to {total[row]:g}: make them sum to 1",
+    )
+    labels = tuple(states), tuple(choices)
+    return PolicyTable(*labels, role == "option", step, state, choice, probability / total, base)
+
+
+def _needs_guard(text: str) -> bool:
+    return bool(_FORMULA.match(text)) and not _NUMBER.fullmatch(text)
+
+
+def _guarded(labels: Sequence[Any]) -> list[str]:
+    return [f"'{text}" if _needs_guard(text) else text for text in map(str, labels)]
+
+
+def _unguarded(labels: np.ndarray) -> np.ndarray:
+    guarded = [str(label).startswith("'") and _needs_guard(label[1:]) for label in labels]
+    labels[guarded] = [label[1:] for label in labels[guarded]]
+    return labels

@@ -1,0 +1,259 @@
+"""Reading the columns of a CSV, TSV or Parquet file or a DataFrame, and naming a row at fault."""
+
+import csv
+import gzip
+import lzma
+import os
+import re
+import warnings
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from hrljax.io import cells
+from hrljax.io.cells import Coded
+from hrljax.io.columns import Schema
+
+_SEPARATORS = ",;\t|"
+_HEADER_WITHIN = 100
+# A short first chunk shows a wrong kind of column at once. Later ones bound the memory.
+_FIRST_CHUNK, _CHUNK = 20_000, 250_000
+_TOO_LONG = (
+    "the row has more cells than the header: name every column, and put quotes around a value "
+    "that holds the separator"
+)
+_DAMAGED = (EOFError, zlib.error, gzip.BadGzipFile, zipfile.BadZipFile, lzma.LZMAError)
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where some rows came from.
+
+    Attributes:
+        name: the file, or the kind of object.
+        headings: the user's name for the column of each role.
+        ignored: the names of the other columns.
+        describe: words for a position in the source, such as `line 12`.
+        positions: the position of each row.
+    """
+
+    name: str
+    headings: dict[str, str]
+    ignored: tuple[str, ...]
+    describe: Callable[[int], str]
+    positions: np.ndarray
+
+    def place(self, row: int) -> str:
+        return self.describe(int(self.positions[row]))
+
+    def fault(self, role: str, row: int, problem: str) -> ValueError:
+        column = f", column {self.headings[role]!r}" if role in self.headings else ""
+        return ValueError(f"{self.name}, {self.place(row)}{column}: {problem}")
+
+    def require(self, role: str, ok: np.ndarray, problem: str | Callable[[int], str]) -> None:
+        """Raise at the first row that is not `ok`."""
+        if not ok.all():
+            row = int(ok.argmin())
+            raise self.fault(role, row, problem if isinstance(problem, str) else problem(row))
+
+    def take(self, rows: Any) -> Self:
+        return replace(self, positions=self.positions[rows])
+
+
+@dataclass(frozen=True)
+class Table:
+    """The columns by role, as `cells` reads them, without the rows that are empty in all."""
+
+    origin: Origin
+    columns: dict[str, Any]
+    empty_rows: int
+
+
+def read_table(
+    source: Any,
+    schema: Schema,
+    chosen: Mapping[str, str],
+    encoding: str = "utf-8",
+    decimal: str | None = None,
+) -> Table:
+    """Read a file or a DataFrame. `chosen` names the columns that have no usual name."""
+    if decimal not in (None, ".", ","):
+        raise ValueError(f"decimal is {decimal!r}, but must be '.' or ','")
+    if isinstance(source, pd.DataFrame):
+        return read_frame(source, schema, chosen, "the DataFrame", decimal)
+    path = Path(os.fspath(source))
+    if not path.is_file():
+        raise ValueError(f"{path} is not a file" if path.exists() else f"there is no file {path}")
+    if path.suffix.lower() in (".xls", ".xlsx", ".ods"):
+        raise ValueError(f"{path} is a workbook: save its sheet as CSV")
+    with _explained(path, encoding):
+        if path.suffix.lower() in (".parquet", ".pq"):
+            frame = pd.read_parquet(path, dtype_backend="numpy_nullable")
+            return read_frame(frame, schema, chosen, str(path), decimal)
+        return _read_text(path, schema, chosen, encoding, decimal)
+
+
+def read_frame(
+    frame: pd.DataFrame,
+    schema: Schema,
+    chosen: Mapping[str, str],
+    name: str,
+    decimal: str | None = None,
+    describe: Callable[[int], str] = "row {} (counting from 0)".format,
+) -> Table:
+    """Read a DataFrame. The named levels of its index count as columns."""
+    levels = [level for level in frame.index.names if level and level not in frame.columns]
+    frame = frame.reset_index(levels) if levels else frame
+    places = schema.match(list(frame.columns), chosen, name)
+    origin = _origin(name, list(frame.columns), places, describe)
+    return _gather(iter([frame]), schema, places, origin, decimal, semicolons=False)
+
+
+def _read_text(
+    path: Path, schema: Schema, chosen: Mapping[str, str], encoding: str, decimal: str | None
+) -> Table:
+    read = partial(
+        pd.read_csv, path, encoding=encoding, header=None, na_filter=False, skip_blank_lines=False
+    )
+    lines = read(sep="\x1f", quoting=csv.QUOTE_NONE, names=[0], dtype=str, nrows=_HEADER_WITHIN)
+    separator, header, records, line = _find_header(path, list(lines[0]), schema, chosen)
+    places = schema.match(header, chosen, f"{path}, line {line}")
+    # One more column than the header has: pandas does not check the length of every row.
+    spare = len(header)
+    read = partial(
+        read,
+        sep=separator,
+        skiprows=records,
+        names=range(spare + 1),
+        index_col=False,
+        skipinitialspace=f"{separator} " in lines[0][line - 1],
+    )
+
+    def describe(position: int) -> str:
+        with _explained(path, encoding), read(dtype=str, nrows=position, chunksize=_CHUNK) as parts:
+            breaks = sum("".join(part.to_numpy().ravel()).count("\n") for part in parts)
+        return f"line {line + 1 + position + breaks}"
+
+    origin = _origin(str(path), header, places, describe)
+    semicolons = separator == ";"
+    types: dict[int, Any] = dict.fromkeys(range(spare + 1), "S1")  # the cheapest way to skip one
+    for role, place in places.items():
+        # Not "category", with which pandas reads both `007` and `7` as the number 7.
+        types[place] = object
+        if schema.roles[role][0] == "number" and not semicolons and decimal != ",":
+            del types[place]
+
+    def chunks() -> Iterator[pd.DataFrame]:
+        with read(dtype=types, chunksize=_CHUNK, low_memory=False) as reader:
+            chunk = reader.get_chunk(_FIRST_CHUNK)
+            while chunk is not None:
+                fits = np.isin(chunk[spare].to_numpy("S1"), [b"", b" "])
+                replace(origin, positions=chunk.index.to_numpy()).require("", fits, _TOO_LONG)
+                yield chunk
+                chunk = next(reader, None)
+
+    return _gather(chunks(), schema, places, origin, decimal, semicolons)
+
+
+def _find_header(
+    path: Path, lines: list[str], schema: Schema, chosen: Mapping[str, str]
+) -> tuple[str, list[str], int, int]:
+    """The separator, the names, and the records and lines up to the header's end.
+
+    The header is the first row that names every required column, or else the likeliest one.
+    """
+    rows = []
+    for separator in _SEPARATORS:
+        reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+        for records, names in enumerate(reader, 1):
+            found = schema.candidates(names, chosen)
+            rank = (1,) if not schema.missing(found) else (0, len(found) > 1, len(names))
+            rows.append((rank, -records, (separator, names, records, reader.line_num)))
+    if not any(line.strip() for line in lines):
+        raise ValueError(f"{path} is empty")
+    if "\0" in lines[0]:
+        raise UnicodeError
+    return max(rows)[-1]
+
+
+def _origin(
+    name: str, header: list[Any], places: Mapping[str, int], describe: Callable[[int], str]
+) -> Origin:
+    names = [str(name).strip() for name in header]
+    ignored = tuple(name for i, name in enumerate(names) if name and i not in places.values())
+    headings = {role: names[place] for role, place in places.items()}
+    return Origin(name, headings, ignored, describe, np.zeros(0, int))
+
+
+def _gather(
+    chunks: Iterator[pd.DataFrame],
+    schema: Schema,
+    places: Mapping[str, int],
+    origin: Origin,
+    decimal: str | None,
+    semicolons: bool,
+) -> Table:
+    parts: dict[str, list[Any]] = {role: [] for role in places}
+    filled, count = [], 0
+    for chunk in chunks:
+        here = replace(origin, positions=np.arange(count, count + len(chunk)))
+        empty = np.ones(len(chunk), bool)
+        for role, place in places.items():
+            column, fault = chunk.iloc[:, place], partial(here.fault, role)
+            kind = schema.roles[role][0]
+            if kind == "number":
+                parts[role].append(cells.read_numbers(column, fault, decimal, semicolons))
+            elif kind == "flag":
+                parts[role].append(cells.read_flags(column, fault))
+            else:
+                discrete = role != "episode" and count == 0
+                parts[role].append(cells.read_labels(column, fault, discrete))
+        for role in reversed(parts):
+            if empty.any():
+                empty &= cells.is_empty(parts[role][-1])
+        filled.append(~empty)
+        count += len(chunk)
+    kept = np.flatnonzero(np.concatenate(filled))
+    if not len(kept):
+        raise ValueError(f"{origin.name} has a header but no rows")
+    rows = kept if len(kept) < count else slice(None)
+    columns: dict[str, Any] = {}
+    for role in places:
+        if schema.roles[role][0] == "label":
+            codes, values = Coded.joined(parts.pop(role))
+            columns[role] = Coded(codes[rows], values)
+        else:
+            columns[role] = np.concatenate(parts.pop(role))[rows]
+    return Table(replace(origin, positions=kept), columns, count - len(kept))
+
+
+@contextmanager
+def _explained(path: Path, encoding: str) -> Iterator[None]:
+    """Give the readers' errors the file's name and a cure."""
+    try:
+        with warnings.catch_warnings():
+            # The spare column catches the rows that this warns about.
+            warnings.simplefilter("ignore", pd.errors.ParserWarning)
+            yield
+    except UnicodeError:
+        raise ValueError(
+            f"{path} is not {encoding} text: name its encoding, as in --encoding cp1252 or "
+            "--encoding utf-16"
+        ) from None
+    except (pd.errors.ParserError, csv.Error) as error:
+        if long := re.search(r"fields in line (\d+)", str(error)):
+            raise ValueError(f"{path}, line {long[1]}: {_TOO_LONG}") from None
+        if unclosed := re.search(r"inside string starting at row (\d+)", str(error)):
+            line = int(unclosed[1]) + 1
+            raise ValueError(f"{path}, line {line}: a quote is never closed: close it") from None
+        raise ValueError(f"{path} is not a table: {error}") from None
+    except _DAMAGED as error:
+        raise ValueError(f"{path} is damaged: {error}") from None

@@ -1,0 +1,50 @@
+"""Logs for tests: simulated as tables, and told back as plain lists."""
+
+import numpy as np
+import pandas as pd
+
+
+def story(log):
+    """Each episode as a list of (state, action, reward, next state), under the log's labels."""
+    states = [*log.states, None]
+    rows = [
+        (states[state], log.actions[action], reward, states[following])
+        for state, action, reward, following in zip(
+            log.state, log.action, log.reward, log.next_state, strict=True
+        )
+    ]
+    return [rows[first : last + 1] for first, last in zip(log.first, log.last, strict=True)]
+
+
+def simulate_frame(rng, transition, reward, initial, horizon, episodes):
+    """A uniform behaviour's log, by plain NumPy.
+
+    `transition` and `reward` are `[S, A, S + 1]`, and the last outcome ends the episode.
+    """
+    states, actions, _ = transition.shape
+    alive, state = np.arange(episodes), rng.choice(states, episodes, p=initial)
+    parts = []
+    for step in range(horizon):
+        action = rng.integers(actions, size=len(alive))
+        outcome = (transition[state, action].cumsum(1)[:, :-1] < rng.random((len(alive), 1))).sum(1)
+        ended = outcome == states
+        paid = reward[state, action, outcome]
+        parts.append((alive, np.full(len(alive), step), state, action, paid, outcome, ended))
+        alive, state = alive[~ended], outcome[~ended]
+    names = "episode", "step", "state", "action", "reward", "next_state", "terminated"
+    frame = pd.DataFrame(
+        dict(zip(names, map(np.concatenate, zip(*parts, strict=True)), strict=True))
+    )
+    return frame.sort_values(["episode", "step"], ignore_index=True)
+
+
+def true_value(table, transition, reward, initial, horizon):
+    """The value of a policy's table, by backward induction. A missing row takes action 0."""
+    states = len(initial)
+    choice = np.zeros((horizon, states), int)
+    choice[table["step"], table["state"].astype(int)] = table["action"].astype(int)
+    values = np.zeros(states + 1)
+    for step in reversed(range(horizon)):
+        q = (transition * (reward + values)).sum(-1)
+        values[:-1] = q[np.arange(states), choice[step]]
+    return initial @ values[:-1]
