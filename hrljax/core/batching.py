@@ -1,8 +1,8 @@
 """`batched`: one function over many problems, on every core or device."""
 
-import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
 from typing import Any
 
 import jax
@@ -11,30 +11,21 @@ import numpy as np
 from jax.extend.core import get_opaque_trace_state
 
 from hrljax.core import checks
+from hrljax.core.chunking import Plan, local_devices, plan_chunks
 from hrljax.core.memory import (
-    MemoryLimitError,
     default_device,
-    format_bytes,
-    free_memory,
     parse_bytes,
     require_memory,
 )
 from hrljax.core.programs import (
     Call,
-    Footprint,
     Program,
     all_items,
-    compile_block,
     footprint,
+    trace_items,
     with_keys,
     without_keys,
 )
-
-# The most that a chunk's busiest array should take on a CPU. Beyond it a core leaves its cache.
-_CACHE_BYTES = 2**16
-# What one call reads and writes on a CPU: enough to hide Python, and little enough to be reused.
-_BLOCK_BYTES = 2**23
-_BLOCKS_PER_CORE = 4
 
 
 def batched(
@@ -43,7 +34,7 @@ def batched(
     *,
     memory: int | str | None = None,
     chunk: int | None = None,
-) -> Callable[..., Any]:
+) -> "Batched":
     """Map a function over a batch. It returns what `jit(vmap(function))` would, but sooner.
 
     On a CPU it runs cache-sized chunks on every core. On accelerators it runs memory-sized
@@ -63,24 +54,47 @@ def batched(
     """
     budget = None if memory is None else parse_bytes(memory)
     chunk = None if chunk is None else checks.whole_number("chunk", chunk)
+    return Batched(function, in_axes, budget, chunk)
 
-    def run(*args: Any, **kwargs: Any) -> Any:
-        call, mapped, shared, count = _split_arguments(function, args, kwargs, in_axes)
+
+@dataclass(eq=False)
+class Batched:
+    """What `batched` returns. After one batch, a smaller one compiles nothing."""
+
+    function: Callable[..., Any]
+    in_axes: Any
+    memory: int | None
+    chunk: int | None
+    _plans: dict[Any, Plan] = field(default_factory=dict, repr=False)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        call, mapped, shared, count = _split_arguments(self.function, args, kwargs, self.in_axes)
         if count == 0 or _inside_transformation():
             return with_keys(all_items(call, mapped, shared))
-        item = footprint(call, mapped, shared)
-        require_memory(
-            f"Holding the results of {count:,} items",
-            count * item.outputs,
-            "return less from the function, or pass fewer items at a time",
-        )
-        program, threads = _plan(call, mapped, shared, count, item, budget, chunk)
+        program, threads, _ = self._plan(call, mapped, shared, count)
         shared = jax.device_put(shared, program.whole)
         if default_device().platform == "cpu" and program.split is program.whole:
             return with_keys(_run_on_threads(program, mapped, shared, count, threads))
         return with_keys(_run_on_devices(program, mapped, shared, count))
 
-    return run
+    def plan(self, *args: Any, **kwargs: Any) -> Plan:
+        """Compile for these arguments, and say how they would be run, without running them."""
+        return self._plan(*_split_arguments(self.function, args, kwargs, self.in_axes))
+
+    def _plan(self, call: Call, mapped: list, shared: list, count: int) -> Plan:
+        traced = trace_items(call, mapped, shared)
+        item = footprint(traced)
+        require_memory(
+            f"Holding the results of {count:,} items",
+            count * item.outputs,
+            "return less from the function, or pass fewer items at a time",
+        )
+        key = traced, *local_devices()
+        if key not in self._plans or self._plans[key].count < count:
+            self._plans[key] = plan_chunks(
+                call, mapped, shared, count, item, self.memory, self.chunk
+            )
+        return self._plans[key]
 
 
 def _inside_transformation() -> bool:
@@ -120,68 +134,6 @@ def _split_arguments(
             "the items with hrljax.stack, or give None in in_axes for a shared argument"
         )
     return Call(structure, tuple(roles)), without_keys(mapped), shared, counts[0]
-
-
-def _local_devices() -> list[jax.Device]:
-    """All local devices of the default kind, unless the caller chose a single one."""
-    if isinstance(jax.default_device.value, jax.Device):
-        return [default_device()]
-    return jax.local_devices(backend=default_device().platform)
-
-
-def usable_cores() -> int:
-    """The cores that this process may run on, which a batch system can restrict."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def _plan(
-    call: Call,
-    mapped: list,
-    shared: list,
-    count: int,
-    item: Footprint,
-    budget: int | None,
-    chunk: int | None,
-) -> tuple[Program, int]:
-    """A compiled program whose own memory figures fit the budget, and the threads to run it on."""
-    devices = _local_devices()[:count]
-    on_cpu = devices[0].platform == "cpu"
-    threads = min(usable_cores(), count) if on_cpu and len(devices) == 1 else 1
-    limit = budget or free_memory(devices[0])
-    budget = budget or limit // 2
-    share = -(-count // (threads * len(devices)))
-    guess = item.inputs + item.outputs + 4 * item.largest
-    if chunk is None:
-        chunk = _CACHE_BYTES // item.busiest if on_cpu else share
-        chunk = min(chunk, _power_of_two(budget // (threads * guess)))
-    chunk = _even_split(share, chunk)
-    chunks = 1
-    if on_cpu:
-        block = min(_BLOCK_BYTES // (item.inputs + item.outputs + 1), share // _BLOCKS_PER_CORE)
-        chunks = _power_of_two(block // chunk)
-    while True:
-        program = compile_block(call, mapped, shared, devices, chunk, chunks)
-        if threads * program.size <= budget or chunk == chunks == 1:
-            break
-        if chunks == 1:
-            chunk = _even_split(share, _power_of_two(chunk * budget // (threads * program.size)))
-        chunks = 1
-    if program.size > limit:
-        raise MemoryLimitError(
-            f"One item needs {format_bytes(program.size)} of memory, but {format_bytes(limit)} is "
-            "available: allow more memory, or make the problem smaller"
-        )
-    return program, max(1, min(threads, budget // max(program.size, 1)))
-
-
-def _power_of_two(most: int) -> int:
-    """Round down, so that a little more or less free memory does not compile a new program."""
-    return 1 << max(most, 1).bit_length() - 1
-
-
-def _even_split(total: int, most: int) -> int:
-    """The size of the fewest equal parts of at most `most` that cover `total`."""
-    return -(-total // -(-total // max(most, 1)))
 
 
 def _rows(table: Any, start: int, block: int) -> Any:

@@ -119,13 +119,15 @@ class Footprint(NamedTuple):
     busiest: int  # its largest array inside a loop, which is what should stay in cache
 
 
-def footprint(call: Call, mapped: list, shared: list) -> Footprint:
-    traced = all_items.trace(call, _shapes(mapped, _PROBE), shared).jaxpr
-    return _footprint(traced)
+def trace_items(call: Call, mapped: list, shared: list) -> Any:
+    """The mapped function's jaxpr. JAX returns the same one for the same shapes and settings."""
+    return all_items.trace(call, _shapes(mapped, _PROBE), shared).jaxpr
 
 
 @functools.lru_cache(maxsize=64)
-def _footprint(traced: Any) -> Footprint:
+def footprint(traced: Any) -> Footprint:
+    """Measure the result of `trace_items`."""
+
     def per_item(variable: Any) -> int:
         size = getattr(variable.aval, "size", 1)
         return 0 if size % _PROBE else size // _PROBE * variable.aval.dtype.itemsize
@@ -171,7 +173,6 @@ def compile_block(
         whole = NamedSharding(mesh, PartitionSpec())
     shapes = _shapes(mapped, block, split), _shapes(shared, None, whole)
     traced = _block.trace(call, chunk, mesh, *shapes)
-    # JAX returns the same jaxpr for the same function, shapes and settings.
     programs = _compiled.setdefault(traced.jaxpr, {})
     if split not in programs:
         run = traced.lower().compile()

@@ -74,15 +74,17 @@ def needs_a_megabyte(x):
     return jnp.sort(jnp.sin(x * jnp.arange(2**17)))[7]
 
 
-def test_the_memory_budget_overrides_the_chunk(monkeypatch):
-    from hrljax.core import batching
+def test_the_memory_budget_overrides_the_chunk():
+    items = jnp.arange(32.0)
+    free = hj.batched(needs_a_megabyte, chunk=16).plan(items)
+    tight = hj.batched(needs_a_megabyte, chunk=16, memory="8MB").plan(items)
+    assert free.memory > 8e6 >= tight.memory
 
-    sizes, compile_block = [], batching.compile_block
-    monkeypatch.setattr(
-        batching, "compile_block", lambda *a: sizes.append(compile_block(*a)) or sizes[-1]
-    )
-    hj.batched(needs_a_megabyte, memory="8MB", chunk=16)(jnp.arange(32.0))
-    assert sizes[0].size > 8e6 >= sizes[-1].size
+
+def test_a_smaller_batch_reuses_the_program():
+    total = hj.batched(jnp.sum)
+    assert total.plan(ROWS).program is total.plan(ROWS[:3]).program
+    assert_allclose(total(ROWS[:3]), ROWS[:3].sum(1))
 
 
 @pytest.mark.parametrize(
