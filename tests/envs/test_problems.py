@@ -1,6 +1,7 @@
 import jax
 import numpy as np
 import pytest
+import scipy.sparse
 
 import hrljax as hj
 from hrljax.envs import HALLWAYS, ROOMS
@@ -73,6 +74,7 @@ def test_suttons_options_reach_every_state_in_two_sweeps():
 def test_river():
     mdp, options = hj.envs.river()
     assert hj.solve(mdp).value == pytest.approx(12.602452847, abs=1e-9)
+    assert hj.solve(mdp, options).value == pytest.approx(12.601867880, abs=1e-9)
     assert options.max_duration == (4, 4)
     assert np.flatnonzero(np.any(options.initiation, (1, 2))).tolist() == [0, 4, 8, 12, 16, 20]
 
@@ -83,27 +85,32 @@ def test_taxi_options_lose_nothing_on_a_dry_day():
 
 
 def test_icu_sepsis():
-    mdp, options = hj.envs.icu_sepsis(horizon=500)
+    mdp, options = hj.envs.icu_sepsis(horizon=2)
     admissible = np.asarray(options.initiation[0])
     assert admissible.sum() == 2313
-    # 500 steps of 3.8 million outcomes are slow in `evaluate`, and a fixed policy is one matrix.
-    successor, chance = np.asarray(mdp.transition.successor[0]), mdp.transition.probability[0]
-    reward = np.sum(np.asarray(chance) * np.asarray(mdp.reward.values[0]), -1)
+    tables = mdp.transition.successor, mdp.transition.probability, mdp.reward.values
+    successor, chance, paid = map(np.ravel, jax.device_get(tables))
+    pair = np.arange(chance.size) // mdp.transition.probability.shape[-1]
+    moves = scipy.sparse.csr_array((chance, (pair, successor)))
+    moves.eliminate_zeros()
+    reward = np.bincount(pair, chance * paid)
 
-    def long_run_value(choice):
-        moves = np.zeros((716, 716))
-        weights = choice[..., None] * np.asarray(chance)
-        np.add.at(moves, (np.arange(716)[:, None, None], successor), weights)
-        value = np.zeros(716)
-        for _ in range(500):
-            value = (choice * reward).sum(1) + moves @ value
-        return np.asarray(mdp.initial) @ value
+    def value(decide, horizon=500):
+        """SciPy skips the padding, which makes 500 steps quick."""
+        values = np.zeros(716)
+        for _ in range(horizon):
+            values = decide((reward + moves @ values).reshape(716, 25))
+        return np.asarray(mdp.initial) @ values
+
+    def best_admissible(q):
+        return (q * admissible).max(1)
 
     expert = np.asarray(hj.envs.sepsis_expert(mdp, options).choice[0])
-    assert long_run_value(expert) == pytest.approx(0.7818448903, abs=1e-9)
-    assert long_run_value(np.full((716, 25), 1 / 25)) == pytest.approx(0.7800709046, abs=1e-9)
+    assert value(lambda q: (expert * q).sum(1)) == pytest.approx(0.7818448903, abs=1e-9)
+    assert value(lambda q: q.mean(1)) == pytest.approx(0.7800709046, abs=1e-9)
+    assert value(best_admissible) == pytest.approx(0.8751416996, abs=1e-9)
     best = hj.solve(mdp, options)
-    assert best.value == pytest.approx(0.8751416996, abs=1e-9)
+    assert best.value == pytest.approx(value(best_admissible, 2), abs=1e-12)
     assert not np.any(np.asarray(best.policy.choice) * ~admissible)
 
 
