@@ -3,6 +3,7 @@ from . import confidence as confidence
 from . import envs as envs
 from . import io as io
 from . import offline as offline
+from . import online as online
 from .core import MDP as MDP
 from .core import Bernoulli as Bernoulli
 from .core import Counts as Counts

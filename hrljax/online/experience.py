@@ -1,0 +1,85 @@
+"""One episode, and the runs of options that it consists of."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from hrljax.core import Episodes, Task
+from hrljax.core.transitions import lookup
+from hrljax.online.support import Grid
+
+
+class Episode(Episodes):
+    """One episode: the fields of `Episodes` without their first axis.
+
+    So `states` is `[H + 1]`, `lengths` is a scalar, and `actions`, `rewards`, `option_ids` and
+    `decisions` are `[H]`.
+    """
+
+    @classmethod
+    def of(cls, episodes: Episodes, index: int | Array = 0) -> "Episode":
+        """Take one episode from several."""
+        return cls.unchecked(**jax.tree.map(lambda field: field[index], vars(episodes)))
+
+    @property
+    def num_episodes(self) -> int:
+        return 1
+
+    @property
+    def taken(self) -> Array:
+        """`[H]`, whether each step lies within the episode."""
+        return jnp.arange(self.horizon) < self.lengths
+
+    def kept_if(self, keep: Array) -> "Episode":
+        """This episode, or else one of no steps."""
+        assert self.decisions is not None
+        return self.with_fields(
+            lengths=jnp.where(keep, self.lengths, 0),
+            decisions=self.decisions & keep,
+            rewards=jnp.where(keep, self.rewards, 0),
+        )
+
+
+class Runs(NamedTuple):
+    """For each position of a grid, the run of an option that started there, if one did."""
+
+    started: Array
+    state: Array
+    option: Array
+    reward: Array
+    lag: Array
+    arrival: Array  # the state in which it stopped
+
+
+def runs_of(task: Task, grid: Grid, episode: Episodes) -> Runs:
+    """Split one episode at its decisions. A run that the end of a log cut off is left out."""
+    horizon, stride, steps = grid.horizon, grid.stride, grid.steps.astype(np.int32)
+    ids, decisions = episode.option_ids, episode.decisions
+    if task.options.is_primitive:
+        ids, decisions = episode.actions, jnp.ones(horizon, bool)
+    if ids is None or decisions is None:
+        raise ValueError("learning with options needs episodes with option_ids and decisions")
+    live = steps < episode.lengths
+    decided = decisions[::stride]
+    rewards = jnp.pad(episode.rewards.astype(task.dtype), (0, -horizon % stride))
+    reward = rewards.reshape(-1, stride).sum(1)
+    # The state at the end of each stride.
+    arrival = jnp.concatenate([episode.states[stride:-1:stride], episode.states[-1:]])
+    lag = jnp.zeros(grid.positions, np.int32)
+    if grid.lags > 1:
+        lags = np.arange(grid.lags, dtype=np.int32)[None]
+        ahead = np.minimum(np.arange(grid.positions)[:, None] + lags, grid.positions - 1)
+        stopped = jnp.append((decided | ~live)[1:], True)
+        lag = jnp.where(lookup(stopped, ahead), lags, grid.lags - 1).min(1)
+        reward = jnp.where(lags <= lag[:, None], lookup(reward, ahead), 0).sum(1)
+        arrival = lookup(arrival, jnp.arange(grid.positions, dtype=np.int32) + lag)
+    started = decided & live
+    if not isinstance(episode, Episode) and task.options.longest_duration(horizon) > 1:
+        end = steps + (lag + 1) * stride
+        followed = lookup(decisions, jnp.minimum(end, horizon - 1)) & (end < horizon)
+        whole = episode.terminated | task.terminal[episode.states[-1]]
+        started &= whole | (episode.lengths == horizon) | followed
+    return Runs(started, episode.states[:-1:stride], ids[::stride], reward, lag, arrival)

@@ -1,0 +1,171 @@
+"""What an online learner is, and what the model-based ones share."""
+
+from typing import Any, ClassVar, Protocol
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from hrljax.core import Episodes, Policy, Task
+from hrljax.core.arrays import is_concrete
+from hrljax.core.consistency import check_episodes
+from hrljax.online.induction import Plan
+from hrljax.online.statistics import (
+    STORAGES,
+    Room,
+    Statistics,
+    count_episode,
+    empty_statistics,
+    pooled_positions,
+)
+
+
+class OnlineLearner(Protocol):
+    """Learns from the episodes that it plays, without seeing the true model.
+
+    Its state is any pytree of arrays whose shapes and types do not change.
+    """
+
+    def init(self, task: Task) -> Any: ...
+
+    def policy(self, task: Task, state: Any, key: Array) -> Policy: ...
+
+    def update(self, task: Task, state: Any, episode: Any) -> Any: ...
+
+
+class LazyLearner(OnlineLearner, Protocol):
+    """A learner that, if `lazy`, keeps its policy until its state is stale.
+
+    Its `update` must ignore an episode of length 0, which it gets while it waits for a plan.
+    """
+
+    lazy: bool
+
+    def stale(self, task: Task, state: Any) -> Array:
+        """Whether a new policy is due."""
+
+    def replanned(self, task: Task, state: Any) -> Any:
+        """The state after a new policy was made. One that is not stale stays as it is."""
+
+
+class ModelBased(eqx.Module):
+    """The parts of a learner that plans on counts of outcomes. A subclass supplies `_plan`."""
+
+    pool: bool = eqx.field(static=True)
+    lazy: bool = eqx.field(static=True)
+    storage: str = eqx.field(static=True)
+    samples_plans: ClassVar[bool] = False
+
+    def __check_init__(self) -> None:
+        one_of("storage", self.storage, STORAGES)
+        one_of("pool", self.pool, (False, True))
+        one_of("lazy", self.lazy, (False, True))
+
+    @property
+    def needs_outcome_rewards(self) -> bool:
+        return False
+
+    def init(self, task: Task, room: Room | None = None) -> Statistics:
+        """Statistics of no episodes. `hrljax.online.run` passes the room that it needs."""
+        task.check_undiscounted()
+        return empty_statistics(
+            task,
+            room or Room(),
+            pool=self.pool,
+            lazy=self.lazy,
+            storage=self.storage,
+            outcome_rewards=self.needs_outcome_rewards,
+        )
+
+    def plan(self, task: Task, state: Statistics, key: Array | None = None) -> Plan:
+        """The next policy, with the values that led to it."""
+        if key is None and self.samples_plans:
+            raise ValueError(f"{type(self).__name__} draws its plans at random, so it needs a key")
+        check_intact(state)
+        return _plan(self, task, state, key)
+
+    def policy(self, task: Task, state: Statistics, key: Array | None = None) -> Policy:
+        """The next policy."""
+        return self.plan(task, state, key).policy
+
+    def update(self, task: Task, state: Statistics, episode: Episodes) -> Statistics:
+        """Count one `Episode`, or all of some `Episodes`."""
+        return update_with(count_episode, task, state, episode)
+
+    def stale(self, task: Task, state: Statistics) -> Array:
+        """Whether the count of some cell has doubled since the last plan."""
+        return state.stale
+
+    def replanned(self, task: Task, state: Statistics) -> Statistics:
+        """Remember the counts behind a new plan."""
+        assert state.planned_count is not None
+        planned = jnp.where(state.stale, state.count, state.planned_count)
+        return state.with_fields(planned_count=planned, stale=jnp.zeros_like(state.stale))
+
+    def check_state(self, task: Task, state: Any) -> None:
+        """Raise unless this learner can go on from these statistics on this task."""
+        if not isinstance(state, Statistics):
+            raise ValueError(f"state holds a {type(state).__name__}, not a learner's statistics")
+        options, states = state.support.stops.shape[-2:]
+        pools = self.pool and pooled_positions(task, state.grid) > 1
+        for what, found, needed in (
+            ("horizon", state.grid.horizon, task.horizon),
+            ("states", states, task.num_states),
+            ("options", options, task.num_options),
+            (
+                "durations",
+                state.support.sizes.shape[1],
+                task.options.longest_duration(task.horizon),
+            ),
+            ("pool", state.pooled > 1, pools),
+            ("lazy", state.planned_count is not None, self.lazy),
+        ):
+            if found != needed:
+                raise ValueError(f"state was made with {what}={found}, but this run has {needed}")
+        if self.needs_outcome_rewards and state.outcomes.reward is None:
+            raise ValueError("state lacks the rewards by outcome that the Bernstein bonus needs")
+
+    def _plan(self, task: Task, state: Statistics, key: Any) -> Plan:
+        raise NotImplementedError
+
+
+def update_with(add: Any, task: Task, state: Any, episode: Episodes) -> Any:
+    """Apply `add(task, state, one episode)` to one episode, or to each of several in turn."""
+    if episode.actions.ndim == 1:
+        return _add_one(add, task, state, episode)
+    check_episodes(task, episode, with_options=not task.options.is_primitive)
+    return _add_each(add, task, state, episode)
+
+
+def check_intact(state: Any) -> None:
+    """Raise if statistics ran out of room. Traced ones cannot raise, and give NaN plans."""
+    if isinstance(state, Statistics) and is_concrete(state.intact) and not state.intact:
+        raise ValueError(
+            "the statistics ran out of room for new outcomes: raise budget= in run, or "
+            "Room(episodes=) in init, to the number of episodes that they will count"
+        )
+
+
+def one_of(name: str, value: Any, choices: tuple[Any, ...]) -> Any:
+    """Check a setting that selects code, and so is static."""
+    if not isinstance(value, str | bool | int) or value not in choices:
+        raise ValueError(f"{name} is {value!r}, but must be one of {', '.join(map(repr, choices))}")
+    return value
+
+
+@jax.jit
+def _plan(learner: ModelBased, task: Task, state: Statistics, key: Any) -> Plan:
+    # Every estimate depends on the mean reward, and then so does the policy.
+    spoiled = jnp.where(state.intact, state.reward.total, jnp.nan)
+    return learner._plan(task, eqx.tree_at(lambda s: s.reward.total, state, spoiled), key)
+
+
+@jax.jit(static_argnums=0)
+def _add_one(add: Any, task: Task, state: Any, episode: Episodes) -> Any:
+    return add(task, state, episode)
+
+
+@jax.jit(static_argnums=0)
+def _add_each(add: Any, task: Task, state: Any, episodes: Episodes) -> Any:
+    return jax.lax.scan(lambda state, one: (add(task, state, one), None), state, episodes)[0]

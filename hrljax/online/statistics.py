@@ -1,0 +1,212 @@
+"""What the model-based learners remember: counts and sums for each step, state and option."""
+
+import math
+import warnings
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from hrljax.core import Episodes, Task
+from hrljax.core.memory import require_memory
+from hrljax.core.record import Record
+from hrljax.online.experience import runs_of
+from hrljax.online.outcomes import DenseOutcomes, ListOutcomes, Outcomes, Sightings, SlotOutcomes
+from hrljax.online.sums import Sum
+from hrljax.online.support import Grid, Support, grid_of, most_outcomes, support_of
+
+# A row of up to this many counts is read whole faster than a list of its nonzero entries.
+_SMALL_ROW = 16_384
+_MOST_SLOTS = 32
+STORAGES = ("auto", "dense", "slots", "list")
+
+
+class Room(NamedTuple):
+    """What the statistics must have room for. Results do not depend on it.
+
+    Attributes:
+        episodes: how many will be counted.
+        outcomes: the most distinct outcomes that any one cell can produce, if that is known.
+    """
+
+    episodes: int = 10_000
+    outcomes: int | None = None
+
+
+class Statistics(Record):
+    """The state of a model-based learner.
+
+    Tables are `[T, O * S]`: a row for each step at which an option can start, except that the
+    pooled steps share the first. `visits` and `mean_reward` give them as `[H, S, O]`.
+    """
+
+    count: Array
+    reward: Sum
+    squared_reward: Sum
+    outcomes: Outcomes
+    support: Support
+    intact: Array  # no outcome was lost for lack of room
+    planned_count: Array | None  # for lazy replanning, `count` at the last plan
+    stale: Array  # some count has doubled since then
+    grid: Grid = eqx.field(static=True)
+    pooled: int = eqx.field(static=True)  # the number of positions that share the first row
+    most_entries: int = eqx.field(static=True)
+
+    @property
+    def rows(self) -> np.ndarray:
+        """The row of each position."""
+        return np.maximum(np.arange(self.grid.positions, dtype=np.int32) - self.pooled + 1, 0)
+
+    def at_positions(self, table: Array) -> Array:
+        """A `[T, O * S]` table as `[J, O, S]`."""
+        table = table if self.pooled == 1 else table[self.rows]
+        return table.reshape(len(table), self.support.size.shape[1], -1)
+
+    def moments(self) -> tuple[Array, Array, Array]:
+        """`[J, O, S]` visits as floats, mean reward, and its variance with divisor n."""
+        visits = self.count.astype(self.reward.total.dtype)
+        share = 1 / jnp.maximum(visits, 1)
+        mean = self.reward.total * share
+        variance = jnp.maximum(self.squared_reward.total * share - mean**2, 0)
+        return self.at_positions(visits), self.at_positions(mean), self.at_positions(variance)
+
+    @property
+    def visits(self) -> Array:
+        """`[H, S, O]`, the runs behind each estimate (n)."""
+        return self._by_step(lambda one: one.at_positions(one.count))
+
+    @property
+    def mean_reward(self) -> Array:
+        """`[H, S, O]`, the mean reward of those runs, or 0."""
+        return self._by_step(lambda one: one.moments()[1])
+
+    def _by_step(self, table: Callable[["Statistics"], Array]) -> Array:
+        if self.count.ndim > 2:
+            return jax.vmap(lambda one: one._by_step(table))(self)
+        return self.grid.fill(jnp.swapaxes(table(self), 1, 2))
+
+
+def empty_statistics(
+    task: Task, room: Room, *, pool: bool, lazy: bool, storage: str, outcome_rewards: bool
+) -> Statistics:
+    """Statistics of no episodes, in the cheapest form that has the room."""
+    grid = grid_of(task.options, task.horizon)
+    pooled = pooled_positions(task, grid) if pool else 1
+    rows, cells = grid.positions - pooled + 1, task.num_options * task.num_states
+    columns, most = grid.lags * task.num_states, most_outcomes(task, grid)
+    slots, entries = min(room.outcomes or columns, columns), min(most, room.episodes * pooled)
+    if storage == "auto":
+        few_slots = slots <= _MOST_SLOTS and 3 * slots <= columns
+        small = columns * cells <= max(_SMALL_ROW, 3 * entries)
+        storage = "slots" if few_slots else "dense" if small else "list"
+    shape = {"dense": (columns, cells), "slots": (slots, cells), "list": (entries,)}[storage]
+    _require_room(task, (rows, *shape), outcome_rewards)
+    form = storage, (rows, *shape), outcome_rewards
+    return _empty(task, grid, pooled, most, form, lazy)
+
+
+def with_room(task: Task, statistics: Statistics, episodes: int, *, more: bool) -> Statistics:
+    """The same statistics with room for `episodes` in all, or for that many `more`."""
+    outcomes = statistics.outcomes
+    if not isinstance(outcomes, ListOutcomes):
+        return statistics
+    rows, capacity = outcomes.count.shape
+    entries = min(statistics.most_entries, episodes * statistics.pooled + more * capacity)
+    _require_room(task, (rows, entries), outcomes.reward is not None)
+    return statistics.with_fields(outcomes=outcomes.with_capacity(entries))
+
+
+def count_episode(task: Task, statistics: Statistics, episode: Episodes) -> Statistics:
+    """Add one episode."""
+    runs = runs_of(task, statistics.grid, episode)
+    row, shared = jnp.asarray(statistics.rows), statistics.pooled > 1
+    cell = runs.option * task.num_states + runs.state
+    column = runs.lag * task.num_states + runs.arrival
+
+    def merged(*keys: Array) -> tuple[Array, Array, Array]:
+        """Counts and sums, with those of equal keys moved to the first run that has them."""
+        terms = runs.started.astype(np.int32), runs.reward, runs.reward**2
+        if not shared:
+            return terms
+        same = runs.started[None] & jnp.all(jnp.stack([k[:, None] == k[None] for k in keys]), 0)
+        first = runs.started & ~jnp.tril(same, -1).any(1)
+        count, total, squares = (jnp.where(same, t[None], 0).sum(1, dtype=t.dtype) for t in terms)
+        return jnp.where(first, count, 0), total, squares
+
+    times, reward, _ = merged(row, cell, column)
+    outcomes, fits = statistics.outcomes.add(Sightings(row, cell, column, times, reward, shared))
+    times, reward, squared = merged(row, cell)
+    place = jnp.where(times > 0, row, len(statistics.count)), cell
+    count, stale = statistics.count.at[place].add(times, mode="drop"), statistics.stale
+    if (planned := statistics.planned_count) is not None:
+        before = planned[row, cell]
+        stale |= jnp.any((times > 0) & (count[row, cell] - before >= before))
+    return statistics.with_fields(
+        count=count,
+        reward=statistics.reward.plus_at(place, reward),
+        squared_reward=statistics.squared_reward.plus_at(place, squared),
+        outcomes=outcomes,
+        intact=statistics.intact & fits,
+        stale=stale,
+    )
+
+
+def pooled_positions(task: Task, grid: Grid) -> int:
+    """How many of the first positions are too early for the horizon to cut any run short."""
+    if not task.stationary or not task.options.stationary:
+        varying = "the options' policies or stopping rules" if task.stationary else "the model"
+        raise ValueError(
+            f"pool=True needs a stationary problem, but {varying} can depend on the step"
+        )
+    longest = task.options.longest_duration(task.horizon)
+    if longest == task.horizon > 1:
+        warnings.warn(
+            "pool=True pools nothing, because an option can last to the horizon from any step: "
+            "give the options a max_duration",
+            stacklevel=2,
+        )
+    return (task.horizon - longest) // grid.stride + 1
+
+
+def _require_room(task: Task, shape: tuple[int, ...], outcome_rewards: bool) -> None:
+    floats, cells = task.dtype.itemsize, task.horizon * task.num_states * task.num_options
+    entry = 4 * (3 if len(shape) == 2 else 2) + 2 * floats * outcome_rewards
+    require_memory(
+        f"Counting outcomes in a table of shape {shape}",
+        # A run holds the statistics that it was given and those that it returns.
+        2 * math.prod(shape) * entry + 16 * floats * cells,
+        "give the options a max_duration, or use a Sparse model, pool=True or fewer episodes",
+    )
+
+
+@partial(jax.jit, static_argnums=range(1, 6))
+def _empty(
+    task: Task, grid: Grid, pooled: int, most: int, form: tuple[str, tuple, bool], lazy: bool
+) -> Statistics:
+    storage, shape, outcome_rewards = form
+    zeros = jnp.zeros(shape, np.int32)
+    reward = Sum.zeros(shape, task.dtype) if outcome_rewards else None
+    count = jnp.zeros((shape[0], task.num_options * task.num_states), np.int32)
+    forms: dict[str, Outcomes] = {
+        "dense": DenseOutcomes(zeros, reward),
+        "slots": SlotOutcomes(zeros, reward, zeros),
+        "list": ListOutcomes(zeros, reward, zeros, zeros, count[:, 0], count.shape[1]),
+    }
+    return Statistics(
+        count=count,
+        reward=Sum.zeros(count.shape, task.dtype),
+        squared_reward=Sum.zeros(count.shape, task.dtype),
+        outcomes=forms[storage],
+        support=support_of(task, grid),
+        intact=jnp.bool_(True),
+        planned_count=count if lazy else None,
+        stale=jnp.bool_(True),
+        grid=grid,
+        pooled=pooled,
+        most_entries=most,
+    )

@@ -1,0 +1,79 @@
+"""UCBVI over runs of options: one bonus for the reward and the transition together."""
+
+import math
+from typing import Any
+
+import equinox as eqx
+import jax.numpy as jnp
+from jax import Array
+
+from hrljax.confidence import radii
+from hrljax.core import Task, checks
+from hrljax.online.induction import UNTRIED, Future, Plan, backward_induction
+from hrljax.online.learner import ModelBased, one_of
+from hrljax.online.samples import Samples
+from hrljax.online.statistics import Statistics
+
+
+class UCBVI(ModelBased):
+    """Value iteration on the empirical model, with a bonus that makes it optimistic.
+
+    Args:
+        scale: multiplies the bonus. Below 1 there is no guarantee.
+        delta: the chance with which optimism may ever fail.
+        bonus: `"hoeffding"` uses the range of the return. `"bernstein"` also uses the variance of
+            a run's reward plus the value after it, and is never larger.
+        pool, lazy, storage: as for `UCRL`.
+    """
+
+    scale: Array
+    delta: Array
+    bonus: str = eqx.field(static=True)
+
+    def __init__(
+        self,
+        scale: Any = 1.0,
+        delta: Any = 0.05,
+        bonus: str = "hoeffding",
+        *,
+        pool: bool = False,
+        lazy: bool = False,
+        storage: str = "auto",
+    ) -> None:
+        self.scale = checks.number("scale", scale, 0, math.inf)
+        self.delta = checks.number("delta", delta, 0, 1, closed=False)
+        self.bonus = one_of("bonus", bonus, ("hoeffding", "bernstein"))
+        self.pool, self.lazy, self.storage = pool, lazy, storage
+
+    @property
+    def needs_outcome_rewards(self) -> bool:
+        return self.bonus == "bernstein"
+
+    def _plan(self, task: Task, state: Statistics, key: Any) -> Plan:
+        scale, delta = self.scale.astype(task.dtype), self.delta.astype(task.dtype)
+        visits, mean, variance = state.moments()
+        floor, ceil = task.return_limits()
+        log = radii.log_term(visits, state.support.cells, delta)
+
+        def backup(future: Future, tables: tuple[Array, ...]) -> Array:
+            row, span, *cells = tables
+            visits, mean, variance, log = (table.ravel() for table in cells)
+            share = 1 / jnp.maximum(visits, 1)
+
+            def estimate(samples: Samples) -> Array:
+                later = samples.total(samples.count * samples.value) * share
+                if self.bonus == "hoeffding":
+                    return mean + later + scale * radii.hoeffding_radius(visits, span, log)
+                assert samples.reward is not None
+                # Var(R + v) = Var R + Var v + 2 Cov(R, v), with v centred so that little cancels.
+                centred = samples.value - samples.spread(later)
+                rest = samples.total(centred * (samples.count * centred + 2 * samples.reward))
+                spread = jnp.maximum(variance + rest * share, 0)
+                return mean + later + scale * radii.value_radius(visits, spread, span, log)
+
+            q = state.outcomes.read(row, future.values, estimate)
+            return (q + jnp.where(visits > 0, 0, UNTRIED)).reshape(cells[0].shape)
+
+        tables = state.rows, (ceil - floor)[state.grid.steps], visits, mean, variance, log
+        grid, support = state.grid, state.support
+        return backward_induction(task, grid, support, backup, tables, visits, scale >= 1)

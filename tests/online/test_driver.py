@@ -1,0 +1,76 @@
+"""The driver: exact regret, continuation, and the same results however it is called."""
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import hrljax as hj
+from hrljax.online import UCRL, run
+from tests import oracles
+from tests.problems import FORMS, random_problem
+
+KEY = jax.random.key(0)
+
+
+class Replay(eqx.Module):
+    """Plays the given choice tables in turn."""
+
+    choices: jax.Array
+
+    def init(self, task):
+        return jnp.int32(0)
+
+    def policy(self, task, state, key):
+        return hj.Policy(task.options, self.choices[state % len(self.choices)])
+
+    def update(self, task, state, episode):
+        return state + 1
+
+
+@pytest.mark.parametrize("form", [FORMS["sparse-varying-clocked"], {"limits": 3}])
+def test_regret_is_the_exact_loss_of_each_policy(form):
+    problem = random_problem(0, **form)
+    values, q = oracles.values(problem)
+    choices = np.stack([problem.choice, np.eye(3)[q.argmax(-1)], problem.choice**2])
+    choices /= choices.sum(-1, keepdims=True)
+    losses = [problem.initial @ (values - oracles.values(problem, c)[0])[0] for c in choices]
+    result = run(KEY, problem.mdp, problem.options, Replay(jnp.asarray(choices)), 41)
+    np.testing.assert_allclose(result.regret, np.cumsum(np.resize(losses, 41)), rtol=1e-12)
+    assert result.regret[1] == result.regret[0]
+    np.testing.assert_allclose(result.policy.choice, choices[40 % 3])
+    flat = np.zeros(5)
+    for h in reversed(range(6)):
+        scores = problem.reward[h] + problem.transition[h] @ flat
+        flat = np.where(problem.mdp.allowed, scores, -np.inf).max(1)
+    bias = problem.initial @ (flat - values[0])
+    np.testing.assert_allclose(result.flat_regret - result.regret, bias * np.arange(1, 42))
+
+
+def test_a_million_episodes_sum_accurately_in_float32(float32):
+    mdp = hj.MDP(np.ones((1, 2, 1), np.float32), np.array([[0.1, 0.0]], np.float32), 0, horizon=1)
+    at = np.array([1, 999, 10**6])
+    result = run(KEY, mdp, None, Replay(jnp.array([[[0.0, 1.0]]])), 10**6, record_at=at)
+    assert result.regret.dtype == np.float32
+    np.testing.assert_allclose(result.regret, at * float(np.float32(0.1)), rtol=2e-7)
+
+
+def test_a_continued_run_equals_one_long_run_and_traced_options_agree():
+    mdp, options = hj.envs.river(states=3, horizon=6, duration=2, option_noise=0.1)
+    learner = UCRL(scale=0.3)
+    whole = run(KEY, mdp, options, learner, 300, record_at=[100, 300])
+    first = run(KEY, mdp, options, learner, 100, record_at=[1, 100])
+    rest = run(KEY, mdp, options, learner, 200, record_at=[1, 200], state=first.state)
+    np.testing.assert_allclose([first.regret[1], rest.regret[1]], whole.regret, rtol=1e-12)
+    np.testing.assert_array_equal(rest.episodes, [101, 300])
+    np.testing.assert_array_equal(rest.policy.choice, whole.policy.choice)
+    assert whole.state.learner.visits.sum() == 300 * 3
+
+    def regret(key, mdp, options, scale):
+        return run(key, mdp, options, UCRL(scale), 300, record_at=[100, 300]).regret
+
+    other = hj.envs.river(states=3, horizon=6, duration=2, option_noise=0.3)
+    keys, problems = jnp.stack([KEY, jax.random.key(1)]), hj.stack([(mdp, options), other])
+    together = jax.jit(jax.vmap(regret))(keys, *problems, jnp.array([0.3, 1.0]))
+    np.testing.assert_allclose(together, [whole.regret, regret(keys[1], *other, 1.0)], rtol=1e-10)
