@@ -14,6 +14,7 @@ from .core import Options as Options
 from .core import OutcomeReward as OutcomeReward
 from .core import Policy as Policy
 from .core import Sparse as Sparse
+from .core import SparseCounts as SparseCounts
 from .core import Task as Task
 from .core import batched as batched
 from .core import stack as stack

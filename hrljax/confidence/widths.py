@@ -33,3 +33,54 @@ def hoeffding(evidence: Evidence) -> Array:
     """`span * sqrt(ln(2 / delta) / 2n)`."""
     log_term = jnp.log(2 / evidence.delta)
     return evidence.span * jnp.sqrt(log_term / (2 * jnp.maximum(evidence.visits, 1)))
+
+
+def bernstein(evidence: Evidence) -> Array:
+    """The empirical Bernstein width of Maurer and Pontil. It is infinite below two samples.
+
+    `sqrt(2 v L / (n - 1)) + 7 span L / (3 (n - 1))`, with `L = ln(4 / delta)`.
+    """
+    rate = jnp.log(4 / evidence.delta) / jnp.maximum(evidence.visits - 1, 1)
+    width = jnp.sqrt(2 * evidence.variance * rate) + 7 / 3 * evidence.span * rate
+    return jnp.where(evidence.visits < 2, jnp.inf, width)
+
+
+def best(evidence: Evidence) -> Array:
+    """The smaller of `hoeffding` and `bernstein`, each with half of `delta`."""
+    halved = Evidence(evidence.visits, evidence.variance, evidence.span, evidence.delta / 2)
+    return jnp.minimum(hoeffding(halved), bernstein(halved))
+
+
+WIDTHS: dict[str, Width] = {"hoeffding": hoeffding, "bernstein": bernstein, "best": best}
+
+
+class _Function(eqx.Module):
+    """A plain function as a pytree with no leaves, so that a learner can carry it through `jit`."""
+
+    function: Width = eqx.field(static=True)
+
+    def __call__(self, evidence: Evidence) -> Array:
+        return self.function(evidence)
+
+
+def read_width(width: str | Width) -> Width:
+    """A width as a pytree, from its name, a function or a callable `equinox.Module`."""
+    function = WIDTHS.get(width) if isinstance(width, str) else width
+    if not callable(function):
+        names = ", ".join(map(repr, WIDTHS))
+        raise ValueError(
+            f"width is {width!r}, but must be one of {names} or a function of Evidence"
+        )
+    return function if isinstance(function, eqx.Module) else _Function(function)
+
+
+def width_name(width: Width) -> str | None:
+    """The name of a built-in width that `read_width` returned, or `None` for the user's own."""
+    function = width.function if isinstance(width, _Function) else width
+    return next((name for name, known in WIDTHS.items() if known is function), None)
+
+
+def scaled_width(width: Width, scale: Array, evidence: Evidence) -> Array:
+    """`scale * width`, which at scale 0 is 0 even if the width is infinite."""
+    dtype = evidence.visits.dtype
+    return jnp.where(scale == 0, 0, scale * width(evidence)).astype(dtype)

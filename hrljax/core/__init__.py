@@ -9,6 +9,7 @@ from hrljax.core.option_episodes import OptionEpisodes
 from hrljax.core.options import Options
 from hrljax.core.policy import Policy
 from hrljax.core.rewards import Bernoulli, OutcomeReward
+from hrljax.core.sparse_counts import SparseCounts
 from hrljax.core.stacking import stack
 from hrljax.core.task import Task
 from hrljax.core.transitions import Sparse
@@ -24,6 +25,7 @@ __all__ = [
     "OutcomeReward",
     "Policy",
     "Sparse",
+    "SparseCounts",
     "Task",
     "batched",
     "stack",

@@ -1,14 +1,23 @@
 """State-option data, summed over episodes."""
 
+import math
 from typing import Any
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from hrljax.core import checks
+from hrljax.core.consistency import check_decisions
+from hrljax.core.decisions import Decisions, decisions_of, samples_of
+from hrljax.core.episodes import Episodes
+from hrljax.core.memory import require_memory
+from hrljax.core.option_episodes import OptionEpisodes
 from hrljax.core.record import Record, one_line
+from hrljax.core.sums import cell_sums
+from hrljax.core.task import Task
 
 _AXES = ("step", "state", "option", "duration index", "next state")
 
@@ -55,6 +64,12 @@ class OptionCounts(Record):
         self.utility_sum = checks.stored(utility_sum, dtype)
         self.folded = bool(folded)
 
+    @classmethod
+    def of(cls, task: Task, episodes: Episodes | OptionEpisodes) -> "OptionCounts":
+        """Count the options that were seen to their end."""
+        check_decisions(task, episodes)
+        return tally_options(task, decisions_of(task, episodes))
+
     @property
     def visits(self) -> Array:
         """`[H, S, O]`, how often each option was chosen."""
@@ -64,3 +79,27 @@ class OptionCounts(Record):
         *batch, horizon, states, options, durations, _ = self.outcomes.shape
         sizes = {"states": states, "options": options, "durations": durations, "horizon": horizon}
         return one_line(self, tuple(batch), self.folded and "folded", **sizes)
+
+
+@jax.jit
+def tally_options(task: Task, decisions: Decisions) -> OptionCounts:
+    """The counts of the samples that `decisions` marks as counted."""
+    horizon, states, options = task.horizon, task.num_states, task.num_options
+    shape = (horizon, states, options, task.options.longest_duration(horizon), states)
+    require_memory(
+        f"The table of option counts, of shape {shape},",
+        math.prod(shape) * jax.dtypes.canonicalize_dtype(int).itemsize,
+        "PEVIO.fit on the episodes needs no such table",
+    )
+    utility, duration, arrival = samples_of(task, decisions)
+    live = ~task.terminal[decisions.states[:-1]]
+    cells = decisions._replace(counted=decisions.counted & live).cells(states, options)
+    outcomes = jnp.zeros((horizon, states * options, *shape[3:]), int)
+    step = jnp.arange(horizon)[:, None]
+    outcomes = outcomes.at[step, cells, duration - 1, arrival].add(1, mode="drop")
+    utility_sum = jax.vmap(cell_sums, (0, 0, None))(cells, utility, states * options)
+    return OptionCounts.unchecked(
+        outcomes=outcomes.reshape(shape),
+        utility_sum=jnp.where(decisions.valid, utility_sum.reshape(shape[:3]), jnp.nan),
+        folded=False,
+    )

@@ -3,22 +3,45 @@
 from typing import Any, Protocol
 
 import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from hrljax.core import Policy, Task
+from hrljax.core.arrays import contract, is_concrete
+from hrljax.core.compatibility import check_sizes
+from hrljax.core.record import one_line
+
+# What can stand between a fit and a certificate, by the keys of `Fit.doubts`.
+DOUBTS = {
+    "invalid": "the input was invalid, so the result is NaN; call it outside jit to see the error",
+    "scale": "the scale is below 1, so the penalty is smaller than the proof needs",
+    "split": "the data were not split, so each step's samples also shaped the later values",
+    "width": "the width is the user's own",
+    "pooled": "this penalty has no proof for samples that are pooled over steps",
+    "not_stationary": "steps were pooled, but the task does not say that the problem is stationary",
+    "cut_off": "the log ends inside an option, and leaving such options out favours short ones",
+    "random_rewards": "the additive penalty has a proof only for rewards known to be fixed",
+    "paper": "the paper gives this penalty only up to unknown constants",
+    "same_data": "the policy may have been chosen on these data, as only the lower penalty allows",
+    "tuned": "the scale was chosen on these data, as only the lower penalty allows",
+}
 
 
 class Fit(eqx.Module):
-    """A learned policy with its pessimistic estimates.
+    """A policy with its pessimistic estimates.
 
     Attributes:
         value: the estimate from the start law.
         values: `[H + 1, S]` estimates.
         q: `[H, S, O]` estimates, `-inf` where an option cannot start.
-        policy: greedy in `q`.
+        policy: greedy in `q`, or the policy that was given to be evaluated.
         certified: whether `value` is at most the policy's true value with chance `1 - delta`.
-        visits: `[H, S, O]`, the samples behind each estimate.
-        penalty: `[H, S, O]`, what was subtracted from each (Gamma).
+        visits: `[H, S, O]`, the samples behind each estimate. From state-action data, the fewest
+            visits of any action with which the option can begin.
+        penalty: `[H, S, O]`, Gamma: the error that was allowed for in each estimate.
+        learned_nothing: whether every estimate at the start is the least possible return.
+        doubts: for each reason not to certify that could apply, whether it does.
     """
 
     value: Array
@@ -28,9 +51,115 @@ class Fit(eqx.Module):
     certified: Array
     visits: Array
     penalty: Array
+    learned_nothing: Array | bool = False
+    doubts: dict[str, Array] = eqx.field(default_factory=dict)
+
+    def reasons(self) -> list[str]:
+        """Why the fit is not certified, in words. Empty if it is."""
+        if not is_concrete(self) or np.ndim(self.value):
+            raise ValueError("only a single fit, outside jit and vmap, can be put into words")
+        found = [DOUBTS.get(name, name) for name, holds in self.doubts.items() if holds]
+        return found or ([] if self.certified else ["the learner makes no promise"])
+
+    def explain(self) -> str:
+        """What `value` promises or why it promises nothing, and whether anything was learned."""
+        reasons = self.reasons()
+        text = f"Certified: the policy is worth at least {self.value:.6g}, with chance 1 - delta."
+        if reasons:
+            text = f"The estimate {self.value:.6g} is not certified: {'; '.join(reasons)}."
+        if self.learned_nothing:
+            text += (
+                " It learned nothing: every estimate at the start is the least possible return, so"
+                " a greedy policy is only the tie-break. It needs more data or a smaller scale."
+            )
+        return text
+
+    def __repr__(self) -> str:
+        *batch, horizon, states, options = self.q.shape
+        sizes = {"horizon": horizon, "states": states, "options": options}
+        if batch or not is_concrete(self):
+            return one_line(self, tuple(batch), **sizes)
+        status = "certified" if self.certified else "not certified"
+        idle = bool(self.learned_nothing) and "learned nothing"
+        return one_line(self, (), status, idle, value=f"{self.value:.6g}", **sizes)
 
 
 class OfflineLearner(Protocol):
     """Learns a policy from data, without seeing the true model."""
 
     def fit(self, task: Task, data: Any, key: Array) -> Fit: ...
+
+
+def assemble(
+    task: Task,
+    *,
+    values: Array,
+    q: Array,
+    choice: Array,
+    visits: Array,
+    penalty: Array,
+    at_floor: Array,
+    valid: Array,
+    doubts: dict[str, Any],
+) -> Fit:
+    """A `Fit` from a learner's tables. Unless all is `valid`, its numbers are NaN.
+
+    `at_floor` is `[S, O]`: whether each estimate at step 0 is the least possible return.
+    """
+    available = task.options.initiation
+    value = contract("s,s->", task.initial.astype(values.dtype), values[0])
+    valid &= ~jnp.isnan(value)
+    taint = jnp.where(valid, 0, jnp.nan).astype(values.dtype)
+    doubts = {name: jnp.asarray(holds) for name, holds in (doubts | {"invalid": ~valid}).items()}
+    at_start = available[0] & ((task.initial > 0) & ~task.terminal)[:, None]
+    return Fit(
+        value=value + taint,
+        values=values + taint,
+        q=jnp.where(available, q + taint, -jnp.inf),
+        policy=Policy.unchecked(options=task.options, choice=choice + taint.astype(choice.dtype)),
+        certified=~jnp.stack(list(doubts.values())).any(),
+        visits=visits,
+        penalty=penalty,
+        learned_nothing=(at_floor | ~at_start).all(),
+        doubts=doubts,
+    )
+
+
+def check_task(task: Task) -> None:
+    """Raise unless the learners can work on the task."""
+    if not isinstance(task, Task):
+        raise ValueError(
+            f"task must be a Task, not {type(task).__name__}: use Task.of(mdp, options)"
+        )
+    if task.initial.ndim != 1:
+        raise ValueError(f"{task} is a stack: map over it with hrljax.batched or jax.vmap")
+    task.check_undiscounted()
+
+
+def task_for(task: Task, policy: Policy) -> Task:
+    """The task with the options of a policy that is to be evaluated."""
+    check_task(task)
+    if not isinstance(policy, Policy):
+        raise ValueError(f"policy must be a Policy, not {type(policy).__name__}")
+    check_sizes(policy.options, task.horizon, task.num_states, task.num_actions)
+    if len(policy.choice) not in (1, task.horizon):
+        raise ValueError(
+            f"the policy has {len(policy.choice)} steps, but the horizon is {task.horizon}"
+        )
+    return task.with_fields(options=policy.options)
+
+
+def one_of(name: str, value: Any, *choices: Any) -> Any:
+    """Read a setting that is part of a learner's structure."""
+    if not is_concrete(value) or value not in choices:
+        raise ValueError(f"{name} is {value!r}, but must be one of {', '.join(map(repr, choices))}")
+    return value
+
+
+def check_settings(learner: Any, key: Array | None) -> None:
+    """Raise if a learner holds several settings at once, or needs a key and has none."""
+    for name in ("scale", "delta"):
+        if shape := jnp.shape(getattr(learner, name)):
+            raise ValueError(f"{name} has shape {shape}: map over it with jax.vmap, or use Tuned")
+    if learner.split != "none" and key is None:
+        raise ValueError(f"split={learner.split!r} shuffles the data, so it needs a key")

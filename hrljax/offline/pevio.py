@@ -1,94 +1,273 @@
 """PEVIO on state-option data: Algorithm 1 with Subroutine 2 of Hu and Leung."""
 
-from typing import Any
+import warnings
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple, Self
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from hrljax.confidence import Evidence, hoeffding
-from hrljax.core import Episodes, Policy, Task, checks
-from hrljax.core.arrays import at_step, contract, greedy, masked_max
-from hrljax.core.consistency import check_episodes
-from hrljax.core.transitions import entry
-from hrljax.offline.fit import Fit
+from hrljax.confidence import Evidence, Width
+from hrljax.confidence.widths import read_width, scaled_width, width_name
+from hrljax.core import (
+    Counts,
+    Episodes,
+    OptionCounts,
+    OptionEpisodes,
+    Policy,
+    SparseCounts,
+    Task,
+    checks,
+)
+from hrljax.core.arrays import at_step, greedy, masked_max, near_best
+from hrljax.core.consistency import check_decisions, check_table
+from hrljax.core.decisions import Decisions, decisions_of
+from hrljax.core.option_counts import tally_options
+from hrljax.core.record import Record
+from hrljax.offline import option_passes, splits
+from hrljax.offline.fit import Fit, assemble, check_settings, check_task, one_of, task_for
+from hrljax.offline.option_passes import Limits, Moments, Settle
+
+OptionData = Episodes | OptionEpisodes | OptionCounts | Counts | SparseCounts
+_DEFAULT_SCALE = 0.1
 
 
-class PEVIO(eqx.Module):
+class EstimatedOptions(NamedTuple):
+    """The output of Subroutine 2, laid out like `OptionModel`. Unvisited cells are all zero.
+
+    Attributes:
+        stop: `[H, S, O, D, S]`, the estimated kernel.
+        utility: `[H, S, O]`, the estimated utility.
+        visits: `[H, S, O]`, the samples behind them.
+    """
+
+    stop: Array
+    utility: Array
+    visits: Array
+
+
+class PEVIO(Record):
     """Pessimistic value iteration with options. On a primitive task it is flat PEVI.
+
+    A fit is certified with `split` "fold" or "trim", a built-in width, no pooling and `scale >= 1`.
+    The defaults are not, because certified settings learn nothing from small data.
 
     Args:
         scale: multiplies the confidence width.
-        split: which samples each step uses.
+        split: which samples each step uses. "none": all. "fold": those of one episode in H, as in
+            the paper. "trim": nearly all of those in half of the episodes.
         delta: the chance with which the widths may fail.
+        width: "hoeffding", "bernstein", "best" (the smaller of the two), or a function of
+            `Evidence`.
+        pool: share samples between steps, which suits a stationary problem.
+        break_ties: choose among tied options by the estimates of the default learner, instead of
+            taking the first. It leaves the certificate as it is.
     """
 
     scale: Array
     delta: Array
+    width: Width
     split: str = eqx.field(static=True)
+    pool: bool = eqx.field(static=True)
+    break_ties: bool = eqx.field(static=True)
 
-    def __init__(self, scale: Any = 0.1, split: str = "none", delta: Any = 0.05) -> None:
-        if split != "none":
-            raise ValueError(f"split is {split!r}, but must be 'none'")
+    def __init__(
+        self,
+        scale: Any = _DEFAULT_SCALE,
+        split: str = "none",
+        delta: Any = 0.05,
+        width: str | Width = "hoeffding",
+        pool: bool = False,
+        break_ties: bool = False,
+    ) -> None:
         self.scale = checks.number("scale", scale, 0, float("inf"))
         self.delta = checks.number("delta", delta, 0, 1, closed=False)
-        self.split = split
+        self.width = read_width(width)
+        self.split = one_of("split", split, "none", "fold", "trim")
+        self.pool = one_of("pool", pool, False, True)
+        self.break_ties = one_of("break_ties", break_ties, False, True)
 
-    def fit(self, task: Task, data: Episodes, key: Array | None = None) -> Fit:
-        """Learn a policy over the task's options."""
-        task.check_undiscounted()
-        check_episodes(task, data, with_options=not task.options.is_primitive)
-        return _fit(self, task, data)
+    @classmethod
+    def paper(cls, delta: Any = 0.05) -> Self:
+        """The algorithm as published: the fold split and Hoeffding's width. It is certified."""
+        return cls(scale=1.0, split="fold", delta=delta)
+
+    @classmethod
+    def safe(cls, delta: Any = 0.05) -> Self:
+        """The certified setting that needs the least data."""
+        return cls(scale=1.0, split="trim", delta=delta, width="best", break_ties=True)
+
+    def fit(self, task: Task, data: OptionData, key: Array | None = None) -> Fit:
+        """Learn a policy over the task's options. Only a split reads the key."""
+        self._check(task, data, key)
+        return _fit(self, task, data, key, None)
+
+    def evaluate(
+        self,
+        task: Task,
+        data: OptionData,
+        policy: Policy,
+        key: Array | None = None,
+        *,
+        held_out: bool = False,
+    ) -> Fit:
+        """The pessimistic value of a given policy over the options that the data record.
+
+        It can be certified only if `held_out` says that the policy was not chosen on these data.
+        """
+        task = task_for(task, policy)
+        self._check(task, data, key)
+        return _fit(self, task, data, key, policy.choice, chosen_on_data=not held_out)
+
+    def option_model(
+        self, task: Task, data: Episodes | OptionEpisodes | OptionCounts, key: Array | None = None
+    ) -> EstimatedOptions:
+        """The kernel and the utility that `fit`, given the same key, estimates implicitly."""
+        self._check(task, data, key)
+        if self.pool or isinstance(data, Counts | SparseCounts):
+            raise ValueError("the estimated kernel needs state-option data, and pool=False")
+        return _option_model(self, task, data, key)
+
+    def takes_counts(self, task: Task) -> str | None:
+        """Which counts can stand in for episodes: "actions", "options", "folds" or none."""
+        if width_name(self.width) != "hoeffding" or self.split == "trim":
+            return None
+        if self.split == "fold":
+            return None if self.pool or self.break_ties else "folds"
+        if task.options.is_primitive:
+            return "actions"
+        return None if self.pool else "options"
+
+    def _check(self, task: Task, data: Any, key: Array | None) -> None:
+        check_task(task)
+        if isinstance(data, Episodes | OptionEpisodes):
+            check_settings(self, key)
+            check_decisions(task, data)
+            if self.split == "fold" and data.num_episodes < task.horizon:
+                warnings.warn(
+                    f"{data.num_episodes} episodes are too few for {task.horizon} folds, so some "
+                    "steps have no data",
+                    stacklevel=3,
+                )
+        elif isinstance(data, OptionCounts | Counts | SparseCounts):
+            check_settings(self.with_fields(split="none"), key)
+            _check_counts(self, task, data)
+        else:
+            raise ValueError(f"the data must be episodes or counts, not {type(data).__name__}")
+
+
+def _check_counts(learner: PEVIO, task: Task, counts: OptionCounts | Counts | SparseCounts) -> None:
+    if width_name(learner.width) in ("bernstein", "best"):
+        raise ValueError("counts hold no variance: give episodes, or use width='hoeffding'")
+    if learner.split == "trim":
+        raise ValueError("split='trim' needs episodes, not counts")
+    if learner.split == "fold" and not (isinstance(counts, OptionCounts) and counts.folded):
+        raise ValueError("split='fold' needs episodes, or OptionCounts with folded=True")
+    if not isinstance(counts, OptionCounts):
+        if not task.options.is_primitive:
+            raise ValueError("state-action counts do not show the options: use ActionPEVIO")
+        check_table(task, counts, counts.reward_sum, over_options=False, pooled=learner.pool)
+    elif learner.pool:
+        raise ValueError("pool=True needs episodes: OptionCounts hold no utility for each duration")
+    else:
+        check_table(task, counts, counts.utility_sum, over_options=True, pooled=False)
+
+
+def _cell_delta(learner: PEVIO, task: Task) -> Array:
+    """Each cell's share of delta. Trimming spends half of it on having enough samples."""
+    cells = task.horizon * task.num_states * task.num_options
+    return (learner.delta / (cells * (2.0 if learner.split == "trim" else 1.0))).astype(task.dtype)
+
+
+def _selected(learner: PEVIO, task: Task, data: Episodes | OptionEpisodes, key: Array) -> Decisions:
+    decisions = decisions_of(task, data)
+    if learner.split == "fold":
+        return splits.fold(decisions, key)
+    if learner.split == "trim":
+        level = -jnp.log(_cell_delta(learner, task))
+        return splits.trim(decisions, key, task.num_states, task.num_options, level)
+    return decisions
+
+
+def backward_over(
+    learner: PEVIO, task: Task, limits: Limits, data: OptionData, key: Array
+) -> tuple[Callable[[Settle], Any], Array, Array | bool]:
+    """The pass that suits the data, whether they are valid, and whether an option was cut off."""
+    if isinstance(data, OptionCounts):
+        valid = ~jnp.isnan(data.utility_sum).any()
+        return partial(option_passes.over_option_counts, task, limits, data), valid, False
+    if isinstance(data, Counts | SparseCounts):
+        counts = data.pooled() if learner.pool else data
+        valid = ~jnp.isnan(data.reward_sum).any()
+        return partial(option_passes.over_action_counts, task, limits, counts), valid, False
+    decisions = _selected(learner, task, data, key)
+    run = option_passes.over_pooled_episodes if learner.pool else option_passes.over_episodes
+    return partial(run, task, limits, decisions), decisions.valid, decisions.cut_off
+
+
+@jax.jit(static_argnames="chosen_on_data")
+def _fit(
+    learner: PEVIO,
+    task: Task,
+    data: OptionData,
+    key: Array,
+    choice: Array | None,
+    chosen_on_data: bool = False,
+) -> Fit:
+    floor, ceil = limits = task.return_limits()
+    delta, live = _cell_delta(learner, task), ~task.terminal[:, None]
+
+    def settle(step: Array, moments: Moments) -> tuple[Array, tuple[Array, ...]]:
+        span, visits = ceil[step] - floor[step], jnp.where(live, moments.visits, 0)
+        evidence = Evidence(visits.astype(task.dtype), moments.variance, span, delta)
+        width = scaled_width(learner.width, learner.scale, evidence)
+        penalty = jnp.where(visits > 0, jnp.minimum(width, span), span)
+        q = jnp.clip(moments.mean - penalty, floor[step], ceil[step])
+        q = jnp.where(live, jnp.where(visits > 0, q, floor[step]), 0)
+        available = at_step(task.options.initiation, step)
+        if choice is None:
+            value = masked_max(q, available)
+        else:
+            value = jnp.where(available, at_step(choice, step).astype(q.dtype) * q, 0).sum(-1)
+        return value, (value, q, visits, jnp.where(live, penalty, 0))
+
+    run, valid, cut_off = backward_over(learner, task, limits, data, key)
+    values, q, visits, penalty = run(settle)
+    if choice is None and learner.break_ties:
+        default = _fit(PEVIO(delta=learner.delta, pool=learner.pool), task, data, key, None)
+        choice = greedy(default.q, near_best(q, task.options.initiation))
+    doubts = {
+        "scale": learner.scale < 1,
+        "split": learner.split == "none",
+        "width": width_name(learner.width) is None,
+        "pooled": learner.pool,
+        "cut_off": cut_off,
+        "same_data": chosen_on_data,
+    }
+    return assemble(
+        task,
+        values=jnp.pad(values, ((0, 1), (0, 0))),
+        q=q,
+        choice=greedy(q, task.options.initiation) if choice is None else choice,
+        visits=visits,
+        penalty=penalty,
+        at_floor=q[0] <= floor[0],
+        valid=valid & ~jnp.isnan(learner.scale + learner.delta),
+        doubts=doubts,
+    )
 
 
 @jax.jit
-def _fit(learner: PEVIO, task: Task, episodes: Episodes) -> Fit:
-    """One reverse scan carries each episode's return and adds it into its cell."""
-    horizon, states, options = task.horizon, task.num_states, task.num_options
-    dtype = task.dtype
-    floor, ceil = task.return_limits()
-    delta = (learner.delta / (horizon * states * options)).astype(dtype)
-    ids, decisions = episodes.option_ids, episodes.decisions
-    if task.options.is_primitive or ids is None or decisions is None:
-        ids, decisions = episodes.actions, jnp.ones(episodes.actions.shape, bool)
-    ended = episodes.terminated | task.terminal[episodes.states[:, -1]]
-
-    def step_back(carry: tuple[Array, Array], row: tuple[Array, ...]) -> tuple[tuple, tuple]:
-        later, known = carry  # the return after this step, and whether the log shows all of it
-        step, state, option, reward, decision = row
-        span = ceil[step] - floor[step]
-        target = reward.astype(dtype) + later
-        counted = decision & known & (step < episodes.lengths)
-        cell = jnp.where(counted, state * options + option, states * options)
-        sample = jnp.clip(target, floor[step], ceil[step])
-        sums = jnp.zeros((states * options + 1, 2), dtype)
-        sums = sums.at[cell].add(jnp.stack([jnp.ones_like(sample), sample], -1))
-        visits, total = sums[:-1].T.reshape(2, states, options)
-        live = ~task.terminal[:, None]
-        visits = jnp.where(live, visits, 0)
-        width = hoeffding(Evidence(visits, jnp.zeros_like(visits), span, delta))
-        penalty = jnp.where(
-            visits > 0, jnp.minimum(learner.scale.astype(dtype) * width, span), span
-        )
-        q = jnp.clip(total / jnp.maximum(visits, 1) - penalty, floor[step], ceil[step])
-        q = jnp.where(live, jnp.where(visits > 0, q, floor[step]), 0)
-        value = masked_max(q, at_step(task.options.initiation, step))
-        restarts = decision & (step <= episodes.lengths - ended)
-        later = jnp.where(restarts, entry(value, state), target)
-        return (later, known | restarts), (value, q, visits, jnp.where(live, penalty, 0))
-
-    steps = jnp.arange(horizon, dtype=jnp.int32)
-    rows = steps, episodes.states.T[:-1], ids.T, episodes.rewards.T, decisions.T
-    last = jnp.zeros(episodes.num_episodes, dtype), ended | (episodes.lengths == horizon)
-    _, (values, q, visits, penalty) = jax.lax.scan(step_back, last, rows, reverse=True)
-    available = task.options.initiation
-    return Fit(
-        value=contract("s,s->", task.initial, values[0]),
-        values=jnp.pad(values, ((0, 1), (0, 0))),
-        q=jnp.where(available, q, -jnp.inf),
-        policy=Policy.unchecked(options=task.options, choice=greedy(q, available)),
-        certified=jnp.bool_(False),
-        visits=visits.astype(int),
-        penalty=penalty,
-    )
+def _option_model(
+    learner: PEVIO, task: Task, data: Episodes | OptionEpisodes | OptionCounts, key: Array
+) -> EstimatedOptions:
+    if isinstance(data, OptionCounts):
+        counts = data
+    else:
+        counts = tally_options(task, _selected(learner, task, data, key))
+    divisor = jnp.maximum(counts.visits, 1).astype(task.dtype)
+    stop = counts.outcomes / divisor[..., None, None]
+    return EstimatedOptions(stop, counts.utility_sum / divisor, counts.visits)

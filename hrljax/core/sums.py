@@ -1,0 +1,55 @@
+"""Adding samples into the cells of a table, accurately in float32.
+
+A sample whose cell is the size of the table is left out.
+"""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+# Adding n like terms one by one is off by up to n * 3e-8 in float32: 1% for 0.1 a million times.
+_BLOCK = 2048
+
+
+def cell_counts(cells: Array, size: int) -> Array:
+    """How many of the `[N]` samples fall in each of `size` cells."""
+    return _scatter(cells, jnp.ones(cells.shape, int), size)
+
+
+def cell_sums(cells: Array, values: Array, size: int) -> Array:
+    """The sum of the `[N]` values in each cell. Long float32 sums are compensated by blocks."""
+    block = max(_BLOCK, size // 16)  # each block costs a pass over the table
+    if values.dtype == jnp.float64 or len(cells) <= block:
+        return _scatter(cells, values, size)
+
+    def add_block(carry: tuple[Array, Array], rows: tuple[Array, Array]) -> tuple[tuple, None]:
+        total, lost = carry
+        term = _scatter(*rows, size) + lost
+        updated = total + term
+        return (updated, term - (updated - total)), None
+
+    padding = (0, -len(cells) % block)
+    blocks = (
+        jnp.pad(cells, padding, constant_values=size).reshape(-1, block),
+        jnp.pad(values, padding).reshape(-1, block),
+    )
+    zeros = jnp.zeros(size, values.dtype)
+    return jax.lax.scan(add_block, (zeros, zeros), blocks)[0][0]
+
+
+def cell_means(cells: Array, values: Array, counts: Array) -> Array:
+    """The mean in each cell, or 0 in an empty one. Equal values give exactly that value."""
+    divisor = jnp.maximum(counts, 1).astype(values.dtype)
+    mean = cell_sums(cells, values, len(counts)) / divisor
+    return mean + cell_sums(cells, values - of_cell(mean, cells), len(counts)) / divisor
+
+
+def of_cell(table: Array, cells: Array) -> Array:
+    """Each sample's entry of a flat table, and 0 for those that are left out."""
+    return jnp.pad(table, (0, 1)).at[cells].get(mode="clip", wrap_negative_indices=False)
+
+
+def _scatter(cells: Array, values: Array, size: int) -> Array:
+    # A spare cell is quicker than dropping, which is a branch that the CPU cannot predict.
+    table = jnp.zeros(size + 1, values.dtype)
+    return table.at[cells].add(values, wrap_negative_indices=False)[:-1]

@@ -1,0 +1,211 @@
+"""PEVIO on state-action data. It can plan with options that the behaviour never used."""
+
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from hrljax.confidence import Width
+from hrljax.confidence.widths import read_width, width_name
+from hrljax.core import Counts, Policy, Task, checks
+from hrljax.core.arrays import greedy
+from hrljax.core.record import Record
+from hrljax.offline.action_data import ActionData, action_counts, check_action_data, trimmed_counts
+from hrljax.offline.cautious import (
+    ActionCounts,
+    CautiousModel,
+    additive_model,
+    lower_model,
+    option_visits,
+)
+from hrljax.offline.fit import Fit, assemble, check_settings, check_task, one_of, task_for
+from hrljax.offline.paper_penalty import paper_penalty, penalised_pass
+from hrljax.planning.backward import average_under, best_available
+from hrljax.planning.reach import reach_superset
+
+
+class ActionPEVIO(Record):
+    """Pessimistic planning on state-action data. On a primitive task it is flat VI-LCB.
+
+    Args:
+        penalty: "lower" bounds each transition probability from below. It needs float64, and is
+            certified with no split, and pooled if the task is stationary. "additive" subtracts a
+            width from each expectation, and is certified with `split="trim"`, fixed rewards and
+            no pooling. "paper" is Subroutine 3, which is never certified.
+        scale: multiplies the width. Nothing is certified below 1.
+        delta: the chance with which the bounds may fail.
+        pool: share samples between steps, which suits a stationary problem.
+        split: "none", or "trim", which takes episodes or a pair of independent `Counts` of
+            equally many episodes.
+        width: for "additive": "hoeffding", "bernstein", "best", or a function of `Evidence`.
+        worst: where an outcome that the data do not account for leads: to the worst "state", or,
+            if the task may not list every state, to the "floor".
+        reach: for "paper": `planning.reach.reachable(mdp, options)`, which the paper assumes to be
+            known. By default the superset of its Remark 3.
+    """
+
+    scale: Array
+    delta: Array
+    width: Width
+    reach: Array | None
+    penalty: str = eqx.field(static=True)
+    pool: bool = eqx.field(static=True)
+    split: str = eqx.field(static=True)
+    worst: str = eqx.field(static=True)
+
+    def __init__(
+        self,
+        penalty: str = "lower",
+        scale: Any = 1.0,
+        delta: Any = 0.05,
+        pool: bool = False,
+        *,
+        split: str = "none",
+        width: str | Width = "hoeffding",
+        worst: str = "state",
+        reach: Any = None,
+    ) -> None:
+        self.penalty = one_of("penalty", penalty, "lower", "additive", "paper")
+        self.scale = checks.number("scale", scale, 0, float("inf"))
+        self.delta = checks.number("delta", delta, 0, 1, closed=False)
+        self.pool = one_of("pool", pool, False, True)
+        self.split = one_of("split", split, "none", "trim")
+        self.worst = one_of("worst", worst, "state", "floor")
+        self.width = read_width(width)
+        self.reach = None if reach is None else checks.stored(checks.as_table("reach", reach), bool)
+        unread = {
+            "split": split != "none" and penalty != "additive",
+            "width": width_name(self.width) != "hoeffding" and penalty != "additive",
+            "worst": worst != "state" and penalty == "paper",
+            "reach": reach is not None and penalty != "paper",
+        }
+        for name in filter(unread.get, unread):
+            raise ValueError(f"{name} does not apply to penalty={penalty!r}")
+
+    def fit(self, task: Task, data: ActionData, key: Array | None = None) -> Fit:
+        """Learn a policy over the task's options. Only a split reads the key."""
+        return _fit(self, task, self.counts(task, data, key), None)
+
+    def evaluate(
+        self,
+        task: Task,
+        data: ActionData,
+        policy: Policy,
+        key: Array | None = None,
+        *,
+        held_out: bool = False,
+    ) -> Fit:
+        """The pessimistic value of a given policy, over any options.
+
+        The "lower" bound holds however the policy was chosen. The "additive" one is certified only
+        if `held_out` says that the policy was not chosen on these data.
+        """
+        task = task_for(task, policy)
+        chosen_on_data = not (held_out or self.covers_any_choice)
+        return _fit(self, task, self.counts(task, data, key), policy.choice, chosen_on_data)
+
+    def model(self, task: Task, data: ActionData, key: Array | None = None) -> CautiousModel:
+        """The pessimistic model that `fit` plans on, to use with any options."""
+        if self.penalty == "paper":
+            raise ValueError("the paper's penalty belongs to the options, so it has no such model")
+        return _model(self, task, self.counts(task, data, key))
+
+    def counts(self, task: Task, data: ActionData, key: Array | None = None) -> ActionCounts:
+        """Check the data, and return the counts that `fit` uses."""
+        check_task(task)
+        check_settings(self, key)
+        if self.penalty == "lower":
+            checks.require_float64("the lower penalty")
+        if self.split == "none":
+            check_action_data(task, data, self.pool)
+            return action_counts(task, data, self.pool)  # type: ignore[arg-type]
+        if isinstance(data, tuple | list) and [type(half) for half in data] == [Counts, Counts]:
+            checks.require_float64("trimming counts")
+            for half in data:
+                check_action_data(task, half, pool=False)
+        elif isinstance(data, ActionCounts):
+            raise ValueError("split='trim' needs episodes, or a pair of independent Counts")
+        else:
+            check_action_data(task, data, self.pool)
+        level = jnp.log(2.0 * task.horizon * task.num_states * task.num_actions / self.delta)
+        return trimmed_counts(task, data, key, level, self.pool)
+
+    @property
+    def covers_any_choice(self) -> bool:
+        """Whether a certificate survives choosing the policy, options or scale on the same data."""
+        return self.penalty == "lower"
+
+    def takes_counts(self, task: Task) -> str:
+        """Which counts can stand in for episodes: "actions", or "two" tables of half as many."""
+        return "actions" if self.split == "none" else "two"
+
+
+@jax.jit
+def _model(learner: ActionPEVIO, task: Task, counts: ActionCounts) -> CautiousModel:
+    scale, delta, worst = learner.scale, learner.delta, learner.worst
+    if learner.penalty == "lower":
+        return lower_model(task, counts, scale=scale, delta=delta, worst=worst)
+    running = task.num_options * task.options.num_clocks(task.horizon)
+    widths = 2.0 * task.horizon * task.num_states * task.num_actions * running
+    return additive_model(task, counts, learner.width, scale, delta / widths, worst)
+
+
+def _doubts(learner: ActionPEVIO, task: Task) -> dict[str, Any]:
+    if learner.penalty == "paper":
+        return {"paper": True}
+    if learner.penalty == "lower":
+        return {"scale": learner.scale < 1, "not_stationary": learner.pool and not task.stationary}
+    return {
+        "scale": learner.scale < 1,
+        "split": learner.split == "none",
+        "width": width_name(learner.width) is None,
+        "pooled": learner.pool,
+        "random_rewards": not task.fixed_rewards,
+    }
+
+
+def _reach(learner: ActionPEVIO, task: Task) -> Array:
+    if learner.reach is None:
+        return reach_superset(task.options, task.terminal, task.horizon)
+    states, durations = task.num_states, task.options.longest_duration(task.horizon)
+    axes = {"state": states, "option": task.num_options, "duration": durations, "running": states}
+    return checks.shaped("reach", learner.reach, step=task.horizon, **axes)
+
+
+@jax.jit(static_argnames="chosen_on_data")
+def _fit(
+    learner: ActionPEVIO,
+    task: Task,
+    counts: ActionCounts,
+    choice: Array | None,
+    chosen_on_data: bool = False,
+) -> Fit:
+    options = task.options
+    decide = best_available(options) if choice is None else average_under(choice, options)
+    if learner.penalty == "paper":
+        floor, _ = task.return_limits()
+        gamma = paper_penalty(task, counts, _reach(learner, task), learner.delta)
+        penalty = learner.scale.astype(task.dtype) * gamma
+        values, q = penalised_pass(task, counts, penalty, decide)
+        ranks, at_floor = q, q[0] <= floor[0]
+    else:
+        model = _model(learner, task, counts)
+        floor = model.floor
+        gains, ranks = model.run(options, decide)
+        # The true backup of these values lies between the two, which is all that Theorem 3 needs.
+        _, most = model.run(options, lambda step, q: gains[step], optimistic=True)
+        values, q = gains + floor[:, None], ranks + floor[:-1, None, None]
+        penalty, at_floor = (most - ranks) / 2, ranks[0] <= 0
+    return assemble(
+        task,
+        values=values,
+        q=q,
+        choice=greedy(ranks, options.initiation) if choice is None else choice,
+        visits=option_visits(counts, options, task.horizon),
+        penalty=penalty,
+        at_floor=at_floor,
+        valid=~jnp.isnan(counts.reward_sum).any() & ~jnp.isnan(learner.scale + learner.delta),
+        doubts=_doubts(learner, task) | {"same_data": chosen_on_data},
+    )

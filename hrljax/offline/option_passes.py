@@ -1,0 +1,141 @@
+"""Backward passes over state-option data. None of them builds the estimated option kernel.
+
+At each step a pass finds the moments of `y = utility + V[next decision]` in every cell, and hands
+them to `settle`, which returns that step's V and whatever else should be kept.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from hrljax.core import Counts, OptionCounts, SparseCounts, Task
+from hrljax.core.arrays import at_step, contract
+from hrljax.core.decisions import Decisions, samples_of
+from hrljax.core.sums import cell_counts, cell_sums, of_cell
+from hrljax.core.transitions import entry
+
+
+class Moments(NamedTuple):
+    """`[S, O]` tables. A variance that `settle` does not read is never computed."""
+
+    visits: Array
+    mean: Array
+    variance: Array
+
+
+Settle = Callable[[Array, Moments], tuple[Array, Any]]
+Limits = tuple[Array, Array]
+
+
+def over_episodes(task: Task, limits: Limits, decisions: Decisions, settle: Settle) -> Any:
+    """One reverse scan carries each episode's return and adds it into its cell."""
+    shape = (task.num_states, task.num_options)
+    size, (floor, ceil) = shape[0] * shape[1], limits
+
+    def step_back(later: Array, row: tuple[Array, ...]) -> tuple[Array, Any]:
+        step, state, reward, start, cells = row
+        target = reward + later
+        sample = jnp.clip(target, floor[step], ceil[step])
+        visits = cell_counts(cells, size)
+        divisor = jnp.maximum(visits, 1).astype(sample.dtype)
+        mean = cell_sums(cells, sample, size) / divisor
+        variance = cell_sums(cells, (sample - of_cell(mean, cells)) ** 2, size) / divisor
+        value, kept = settle(step, Moments(*(t.reshape(shape) for t in (visits, mean, variance))))
+        return jnp.where(start, entry(value, state), target), kept
+
+    steps = jnp.arange(task.horizon, dtype=np.int32)
+    rows = decisions.states[:-1], decisions.rewards, decisions.starts, decisions.cells(*shape)
+    last = jnp.zeros(decisions.rewards.shape[1], task.dtype)
+    return jax.lax.scan(step_back, last, (steps, *rows), reverse=True)[1]
+
+
+def over_pooled_episodes(task: Task, limits: Limits, decisions: Decisions, settle: Settle) -> Any:
+    """Use at every step the samples of all steps, weighted so that the horizon adds no bias.
+
+    A late start can only show a short duration. So each duration that fits in the remaining steps
+    is weighted by the starts that were early enough to show it, and an option that would reach
+    the horizon is known from this step's own samples. `visits` is the effective sample size.
+    """
+    horizon, shape = task.horizon, (task.num_states, task.num_options)
+    size, (floor, ceil) = shape[0] * shape[1], limits
+    cells = decisions.cells(*shape)
+    utility, duration, arrival = samples_of(task, decisions)
+    step_of = jnp.arange(horizon)[:, None]
+    limit = jnp.array([limit or horizon + 1 for limit in task.options.max_duration])
+    # The steps that must remain for a stop after this duration not to be the horizon's doing.
+    needed = duration + (duration < limit[decisions.options])
+    whole = needed <= horizon - step_of
+    started = jax.vmap(cell_counts, (0, None))(cells, size).astype(task.dtype)
+    could_show = jnp.cumsum(started, axis=0)[jnp.maximum(horizon - needed, 0), cells]
+    share = jnp.where(whole, 1 / jnp.maximum(could_show, 1), 0)
+
+    def summed(terms: Array) -> Array:
+        return cell_sums(cells.ravel(), terms.ravel(), size)
+
+    def moments(step: Array, values: Array) -> Moments:
+        own_share = 1 / jnp.maximum(of_cell(started[step], cells[step]), 1)
+        weight = jnp.where(needed <= horizon - step, share, 0)
+        weight = weight.at[step].set(jnp.where(whole[step], weight[step], own_share))
+        sample = jnp.clip(utility + values[step + duration, arrival], floor[step], ceil[step])
+        gain, mass = sample - floor[step], summed(weight)
+        # With no sample of its own, a step gives the floor to the durations that it cannot see.
+        divisor = jnp.where(started[step] > 0, mass, jnp.maximum(mass, 1))
+        mean = summed(weight * gain) / divisor
+        variance = summed(weight * (gain - of_cell(mean, cells)) ** 2) / divisor
+        visits = jnp.where(mass > 0, jnp.round(mass**2 / summed(weight**2)), 0).astype(int)
+        return Moments(*(t.reshape(shape) for t in (visits, floor[step] + mean, variance)))
+
+    return _over_tables(task, horizon, moments, settle)
+
+
+def over_option_counts(task: Task, limits: Limits, counts: OptionCounts, settle: Settle) -> Any:
+    """The pass over a table of durations and stopping states."""
+    durations = counts.outcomes.shape[3]
+
+    def moments(step: Array, values: Array) -> Moments:
+        outcomes = at_step(counts.outcomes, step)
+        ahead = jax.lax.dynamic_slice_in_dim(values, step + 1, durations)
+        total = contract("sodx,dx->so", outcomes.astype(task.dtype), ahead)
+        total += at_step(counts.utility_sum, step).astype(task.dtype)
+        return _from_sums(limits, step, outcomes.sum((-2, -1)), total)
+
+    return _over_tables(task, durations, moments, settle)
+
+
+def over_action_counts(
+    task: Task, limits: Limits, counts: Counts | SparseCounts, settle: Settle
+) -> Any:
+    """The pass of a primitive task over state-action counts."""
+    expect, visits = counts.expectation(counts.outcomes.astype(task.dtype)), counts.visits
+
+    def moments(step: Array, values: Array) -> Moments:
+        total = at_step(counts.reward_sum, step).astype(task.dtype)
+        total += expect(step, values[step + 1]).T
+        return _from_sums(limits, step, at_step(visits, step), total)
+
+    return _over_tables(task, 1, moments, settle)
+
+
+def _from_sums(limits: Limits, step: Array, visits: Array, total: Array) -> Moments:
+    """Counts hold no variance, so give the largest that the mean and the limits allow."""
+    floor, ceil = limits[0][step], limits[1][step]
+    mean = jnp.clip(total / jnp.maximum(visits, 1).astype(total.dtype), floor, ceil)
+    return Moments(visits, mean, (mean - floor) * (ceil - mean))
+
+
+def _over_tables(
+    task: Task, durations: int, moments: Callable[[Array, Array], Moments], settle: Settle
+) -> Any:
+    """Go back while filling a table of V, which has rows of zeros past the horizon."""
+
+    def step_back(values: Array, step: Array) -> tuple[Array, Any]:
+        value, kept = settle(step, moments(step, values))
+        return values.at[step].set(value), kept
+
+    values = jnp.zeros((task.horizon + durations, task.num_states), task.dtype)
+    steps = jnp.arange(task.horizon, dtype=np.int32)
+    return jax.lax.scan(step_back, values, steps, reverse=True)[1]
