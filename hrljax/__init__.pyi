@@ -4,6 +4,8 @@ from . import envs as envs
 from . import io as io
 from . import offline as offline
 from . import online as online
+from . import plots as plots
+from . import study as study
 from .core import MDP as MDP
 from .core import Bernoulli as Bernoulli
 from .core import Counts as Counts
@@ -30,6 +32,8 @@ from .planning import occupancy as occupancy
 from .planning import option_model as option_model
 from .planning import solve as solve
 from .sampling import simulate as simulate
+from .study import Study as Study
+from .study import run_study as run_study
 
 __version__: str
 from .io import read_log as read_log

@@ -1,0 +1,127 @@
+"""Commands that take a study's output: `status`, `merge`, `report` and `export`."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from hrljax.cli.studies import IgnoreEdits
+
+Source = Annotated[Path, Argument(metavar="DIR", help="A study's folder, or a results.nc file.")]
+Variable = Annotated[
+    str | None,
+    Option(metavar="NAME", help="What to summarise. By default suboptimality or regret."),
+]
+Target = Annotated[
+    float | None, Option(help="Give the episodes needed to come down to this level.")
+]
+Baseline = Annotated[
+    str | None, Option(metavar="LABEL", help="The learner to subtract. By default the first.")
+]
+DropFailed = Annotated[
+    bool, Option("--drop-failed", help="Leave NaN replicates out of the means, and count them.")
+]
+
+
+def status(folder: Annotated[Path, Argument(metavar="DIR", help="A study's folder.")]) -> None:
+    """Show how far a study has come, whether it is running, and what is missing."""
+    from hrljax.study.status import status_lines
+
+    print("\n".join(status_lines(folder)))
+
+
+def merge(
+    folders: Annotated[list[Path], Argument(metavar="DIR...", help="The shards' folders.")],
+    out: Annotated[
+        Path | None,
+        Option("--out", "-o", metavar="DIR", help="Where to join them, if there are several."),
+    ] = None,
+    ignore_edits: IgnoreEdits = False,
+) -> None:
+    """Join the shards of a study, or name those that are missing."""
+    from hrljax.study import merge_shards
+    from hrljax.study.store import RESULTS
+
+    if out is None and len(folders) > 1:
+        raise ValueError("Say where to join these folders, with -o DIR.")
+    out = out or folders[0]
+    results = merge_shards(folders, out, ignore_edits=ignore_edits)
+    print(f"Wrote {out / RESULTS} with all {results.sizes['replicate']:,} replicates.\n")
+    report(out)
+
+
+def report(
+    source: Source,
+    out: Annotated[
+        Path | None, Option("--out", "-o", metavar="DIR", help="Another folder for the figures.")
+    ] = None,
+    formats: Annotated[
+        list[str] | None, Option("--format", metavar="png|pdf|svg", help="May be repeated.")
+    ] = None,
+    variable: Variable = None,
+    target: Target = None,
+    baseline: Baseline = None,
+    drop_failed: DropFailed = False,
+) -> None:
+    """Print the tables and draw the figures, from finished or partial results."""
+    from hrljax.study import load_results
+    from hrljax.study.figures import save_figures
+    from hrljax.study.report import Report
+
+    results = load_results(source)
+    tables = Report(results, variable, target, baseline, drop_failed)
+    text = tables.text()
+    folder = out or (source if source.is_dir() else source.parent)
+    suffixes = [word.strip().lower() for entry in formats or ["png"] for word in entry.split(",")]
+    written = save_figures(results, folder, suffixes, variable, drop_failed)
+    print(f"{text}\n\nWrote {', '.join(map(str, written))}.")
+    _warn(tables.warning())
+
+
+def export(
+    source: Source,
+    out: Annotated[
+        Path | None,
+        Option("--out", "-o", metavar="FILE", help="A .csv or .tex file. By default it prints."),
+    ] = None,
+    form: Annotated[
+        str | None, Option("--format", metavar="csv|latex", help="By default as FILE ends, or csv.")
+    ] = None,
+    table: Annotated[
+        str,
+        Option(
+            metavar="NAME",
+            help="summary, best, differences, slopes, needed, coverage, or replicates (all rows).",
+        ),
+    ] = "summary",
+    variable: Variable = None,
+    target: Target = None,
+    baseline: Baseline = None,
+    drop_failed: DropFailed = False,
+) -> None:
+    """Write a table of the results as CSV or LaTeX."""
+    from hrljax.study import load_results
+    from hrljax.study.files import write_atomically
+    from hrljax.study.report import Report
+    from hrljax.study.tables import as_csv, as_latex, readable
+
+    form = (form or (out.suffix[1:] if out else "csv")).lower()
+    if form not in ("csv", "tex", "latex"):
+        raise ValueError(f"Cannot export as {form!r}. Name a .csv or .tex file, or give --format.")
+    if form != "csv" and table == "replicates":
+        raise ValueError("The table of all replicates is too long for LaTeX. Export it as CSV.")
+    tables = Report(load_results(source), variable, target, baseline, drop_failed)
+    caption, frame = tables.table(table)
+    text = as_csv(frame) if form == "csv" else as_latex(readable(frame), caption)
+    if out is None:
+        print(text, end="")
+    else:
+        write_atomically(out, text.encode())
+        print(f"Wrote {out}.")
+    _warn(tables.shortfall(), tables.warning())
+
+
+def _warn(*warnings: str) -> None:
+    for warning in filter(None, warnings):
+        print(warning, file=sys.stderr)

@@ -1,0 +1,120 @@
+"""Commands that take a study: `list`, `new`, `check` and `run`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+StudyName = Annotated[str, Argument(metavar="STUDY", help="A TOML file, or a built-in study.")]
+Overrides = Annotated[
+    list[str] | None,
+    Option(
+        "--set",
+        metavar="KEY=VALUE",
+        help="Change a key, such as replicates=8, environment.horizon=20 or learner.0.scale=1.",
+    ),
+]
+Device = Annotated[
+    str | None, Option(metavar="cpu|gpu|tpu", help="Fail unless this device exists.")
+]
+Memory = Annotated[
+    str | None,
+    Option(metavar="SIZE", help="Working memory, such as 2GB. By default half of what is free."),
+]
+IgnoreEdits = Annotated[
+    bool, Option("--ignore-edits", help="Go on although the study's own code or files changed.")
+]
+
+
+def list_studies() -> None:
+    """List the built-in studies, and the names that a study file can use."""
+    from hrljax.study.names import KINDS, NAMES
+    from hrljax.study.spec import builtin_studies, load_study
+
+    studies = builtin_studies()
+    print("Built-in studies:")
+    for name, path in studies.items():
+        print(f"  {name.ljust(max(map(len, studies)))}  {load_study(path).title}")
+    print("\nNames in a study file, besides my_module:name:")
+    for role, names in NAMES.items():
+        print(f"  {f'learner ({role})' if role in KINDS else role}: {', '.join(names)}")
+
+
+def new(
+    path: Annotated[Path, Argument(help="The file to write.")] = Path("study.toml"),
+    source: Annotated[
+        str | None, Option("--from", metavar="STUDY", help="Start from this built-in study.")
+    ] = None,
+) -> None:
+    """Write a commented study file to edit."""
+    from hrljax.study.spec import TEMPLATE, locate
+
+    text = (TEMPLATE if source is None else locate(source)).read_text(encoding="utf-8")
+    if path.exists():
+        raise ValueError(f"{path} already exists. Choose another name.")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text, encoding="utf-8")
+    print(f"Wrote {path}. Edit it, then use `hrljax check` and `hrljax run`.")
+
+
+def check(
+    study: StudyName,
+    overrides: Overrides = None,
+    device: Device = None,
+    memory: Memory = None,
+    estimate: Annotated[
+        bool, Option("--estimate/--no-estimate", help="Compile it and time a few replicates.")
+    ] = True,
+) -> None:
+    """Validate a study, and show its grid, its memory and an estimate of its time."""
+    from hrljax.study.forecast import forecast
+    from hrljax.study.spec import load_study
+    from hrljax.study.work import Resources
+
+    for line in forecast(load_study(study, overrides or ()), Resources(device, memory), estimate):
+        print(line, flush=True)
+
+
+def run(
+    study: StudyName,
+    out: Annotated[Path, Option("--out", "-o", metavar="DIR", help="The folder for the results.")],
+    overrides: Overrides = None,
+    device: Device = None,
+    memory: Memory = None,
+    chunk: Annotated[
+        int | None, Option(metavar="N", help="Replicates per saved chunk. By default set by time.")
+    ] = None,
+    shard: Annotated[
+        str | None, Option(metavar="i/n", help="Compute one of n shares, for `hrljax merge`.")
+    ] = None,
+    dask: Annotated[
+        str | None, Option(metavar="ADDRESS", help="Compute on this Dask scheduler's workers.")
+    ] = None,
+    workers: Annotated[
+        int | None, Option(metavar="N", help="Start N worker processes on this machine.")
+    ] = None,
+    ignore_edits: IgnoreEdits = False,
+) -> None:
+    """Run a study, or resume it, and write its results and figures.
+
+    A study file that names my_module:name runs that code.
+    """
+    from hrljax.study import load_study
+    from hrljax.study.grid import expand
+
+    loaded = load_study(study, overrides or ())
+    expand(loaded)  # the commonest mistakes need not wait for the heavy imports
+
+    from hrljax.study import run_study
+
+    run_study(
+        loaded,
+        out,
+        device=device,
+        memory=memory,
+        chunk=chunk,
+        shard=shard,
+        dask=dask,
+        workers=workers,
+        ignore_edits=ignore_edits,
+    )

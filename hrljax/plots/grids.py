@@ -1,0 +1,139 @@
+"""Values, policies and options, drawn on a grid world.
+
+`grid` is an `hrljax.envs.Grid`, by default the four rooms. The first four actions are up, down,
+left and right.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import ListedColormap, to_rgba
+from matplotlib.patches import Patch
+
+from hrljax.core import Options, Policy
+from hrljax.envs.grid import DIRECTIONS, Grid
+from hrljax.envs.rooms import ROOMS
+from hrljax.plots.style import COLOURS, SEQUENTIAL, axes_or_new, literal
+
+WALL = "0.3"
+FAINTEST_ARROW = 0.08  # an action less likely than this is not drawn
+
+
+def grid_values(
+    values: Any, grid: Grid = ROOMS, ax: Axes | None = None, *, label: str = "value"
+) -> Axes:
+    """Colour each cell by one of `[S]` numbers, such as `solution.values[0]` or visits."""
+    ax = axes_or_new(ax)
+    image = _paint(ax, grid, values, matplotlib.colormaps[SEQUENTIAL])
+    ax.figure.colorbar(image, ax=ax, label=literal(label), shrink=0.85)
+    return ax
+
+
+def grid_policy(
+    policy: Policy,
+    grid: Grid = ROOMS,
+    ax: Axes | None = None,
+    *,
+    step: int = 0,
+    names: Sequence[str] | None = None,
+) -> Axes:
+    """A policy's decision at `step`: a colour for the option, and arrows for its first action."""
+    ax = axes_or_new(ax)
+    choice = _at(policy.choice, step, "step")
+    acting = _at(policy.options.policy, step, "step")[0]
+    count = policy.options.num_options
+    if policy.options.is_primitive:
+        _paint(ax, grid, np.full(len(choice), np.nan), ListedColormap(["white"]))
+    else:
+        palette = matplotlib.colormaps[SEQUENTIAL](np.linspace(0, 1, count))
+        tints = [to_rgba(colour, 0.45) for colour in (COLOURS if count <= 8 else palette)[:count]]
+        chosen = np.where(choice.any(-1), choice.argmax(-1), np.nan)
+        _paint(ax, grid, chosen, ListedColormap(tints), vmin=-0.5, vmax=count - 0.5)
+        used = np.unique(chosen[~np.isnan(chosen)]).astype(int)
+        labels = [literal(names[option]) if names else f"option {option}" for option in used]
+        patches = [Patch(color=tints[option], linewidth=0) for option in used]
+        ax.legend(patches, labels, loc="center left", bbox_to_anchor=(1, 0.5), frameon=False)
+    _arrows(ax, grid, np.einsum("so,soa->sa", choice, acting))
+    return ax
+
+
+def grid_option(
+    options: Options,
+    option: int,
+    grid: Grid = ROOMS,
+    ax: Axes | None = None,
+    *,
+    step: int = 0,
+    clock: int = 0,
+) -> Axes:
+    """One option: its actions as arrows, grey where it cannot start, and its chance to stop."""
+    if not 0 <= option < options.num_options:
+        raise ValueError(f"option is {option}, but there are {options.num_options} options")
+    ax = axes_or_new(ax)
+    acting, stopping = (
+        table[min(clock, len(table) - 1), :, option]
+        for table in (_at(options.policy, step, "step"), _at(options.termination, step, "step"))
+    )
+    limit = options.max_duration[option]
+    stopping = np.ones_like(stopping) if limit and clock + 1 >= limit else stopping
+    shades = matplotlib.colors.LinearSegmentedColormap.from_list("stop", ["white", COLOURS[4]])
+    image = _paint(ax, grid, stopping, shades, vmin=0, vmax=1)
+    ax.figure.colorbar(image, ax=ax, label="chance of stopping", shrink=0.85)
+    starts = _at(options.initiation, step, "step")[:, option]
+    _arrows(ax, grid, acting * starts[:, None])
+    _arrows(ax, grid, acting * ~starts[:, None], "0.75")
+    return ax
+
+
+def _at(table: Any, index: int, axis: str) -> np.ndarray:
+    """A row of a table whose first axis has length 1 when nothing depends on it."""
+    if index < 0 or 1 < len(table) <= index:
+        raise ValueError(f"{axis} is {index}, but must lie between 0 and {len(table) - 1}")
+    return np.asarray(table)[min(index, len(table) - 1)]
+
+
+def _paint(ax: Axes, grid: Grid, values: Any, colours: Any, **limits: Any) -> Any:
+    values = np.asarray(values, float)
+    if values.shape != (grid.num_states,):
+        raise ValueError(
+            f"the grid has {grid.num_states} cells, but got one of shape {values.shape}: "
+            "pass one number for each state, and the problem's own grid"
+        )
+    picture = np.full(grid.walls.shape, np.nan)
+    picture[~grid.walls] = values
+    rows, columns = (np.arange(size + 1) - 0.5 for size in grid.walls.shape)
+    cells = np.ma.masked_invalid(picture)
+    image = ax.pcolormesh(
+        columns, rows, cells, cmap=colours, edgecolors="0.85", linewidth=0.3, **limits
+    )
+    walls = np.ma.masked_equal(grid.walls, False).astype(float)
+    ax.pcolormesh(
+        columns, rows, walls, cmap=ListedColormap([WALL]), edgecolors="face", linewidth=0.3
+    )
+    ax.set(aspect="equal", xlim=columns[[0, -1]], ylim=rows[[-1, 0]], xticks=[], yticks=[])
+    return image
+
+
+def _arrows(ax: Axes, grid: Grid, acting: np.ndarray, colour: str = "black") -> None:
+    """An arrow for each likely move, as long as it is likely. A sure one spans its cell."""
+    if acting.shape[1] < len(DIRECTIONS):
+        raise ValueError(f"a grid needs four actions to draw, but there are {acting.shape[1]}")
+    states, actions = np.nonzero(acting[:, : len(DIRECTIONS)] >= FAINTEST_ARROW)
+    length = 0.7 * np.sqrt(acting[states, actions])[:, None]
+    tails = grid.cells[states] - np.maximum(length - 0.38, 0) * DIRECTIONS[actions]
+    spans = length * DIRECTIONS[actions]
+    if len(states):
+        in_cells: dict[str, Any] = {"angles": "xy", "scale_units": "xy", "scale": 1, "units": "xy"}
+        ax.quiver(
+            *tails.T[::-1],
+            *spans.T[::-1],
+            color=colour,
+            width=0.07,
+            headwidth=4,
+            headlength=4,
+            headaxislength=3.6,
+            **in_cells,
+        )

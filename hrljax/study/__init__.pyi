@@ -1,0 +1,14 @@
+from .compare import at_best as at_best
+from .compare import paired_differences as paired_differences
+from .errors import StudyError as StudyError
+from .results import load_results as load_results
+from .runner import run_study as run_study
+from .shards import merge_shards as merge_shards
+from .spec import Study as Study
+from .spec import builtin_studies as builtin_studies
+from .spec import load_study as load_study
+from .statistics import coverage as coverage
+from .statistics import episodes_needed as episodes_needed
+from .statistics import failures as failures
+from .statistics import slopes as slopes
+from .statistics import summarise as summarise

@@ -1,0 +1,128 @@
+"""Turning a table of a study into the object that it names."""
+
+import inspect
+import pkgutil
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from hrljax.study.errors import StudyError, nearest
+from hrljax.study.names import NAMES
+from hrljax.study.spec import Study, Table
+from hrljax.study.usercode import PATH_KEYS, REFERENCE, is_reference
+
+# What the runner passes to a function that has parameters of these names.
+SUPPLIED = {
+    "environment": ("key",),
+    "options": ("key", "mdp", "options"),
+    "behaviour": ("key", "mdp", "options"),
+    "learner": (),
+}
+
+
+@dataclass(frozen=True)
+class Builder:
+    """Calls the functions that the tables of one role name, in one study."""
+
+    study: Study
+    role: str
+
+    def find(self, name: Any) -> Callable[..., Any]:
+        """The function or class behind a built-in name or `my_module:name`."""
+        known = NAMES[self.study.kind if self.role == "learner" else self.role]
+        if not isinstance(name, str) or not (name in known or REFERENCE.fullmatch(name)):
+            raise StudyError(
+                f"unknown name {name!r}. {nearest(str(name), known)} "
+                "Your own code is named as my_module:name."
+            )
+        module, _, attribute = known.get(name, name).partition(":")
+        try:
+            found = pkgutil.resolve_name(f"{module}:")
+        except ModuleNotFoundError as error:
+            if not f"{module}.".startswith(f"{error.name}."):
+                raise  # the module is there, and something that it imports is not
+            raise StudyError(
+                f"no module {module!r} is in {self.study.folder} or installed."
+            ) from None
+        for part in attribute.split("."):
+            if not hasattr(found, part):
+                public = [word for word in dir(found) if not word.startswith("_")]
+                raise StudyError(f"{module} has no {part!r}. {nearest(part, public)}")
+            found = getattr(found, part)
+        return found
+
+    def is_random(self, table: Table) -> bool:
+        """Whether the named function takes a `key`, and so is drawn anew for every replicate."""
+        return "key" in inspect.signature(self.find(table["name"])).parameters
+
+    def call(self, table: Table, **supplied: Any) -> Any:
+        """Call the named function with the table's other keys, and what it wants of `supplied`."""
+        function = self.find(table["name"])
+        parameters = inspect.signature(function).parameters
+        given = {key: value for key, value in table.items() if key != "name"}
+        self._check_keys(table["name"], parameters, given)
+        arguments = {key: self._argument(key, value) for key, value in given.items()}
+        return function(**arguments, **{k: v for k, v in supplied.items() if k in parameters})
+
+    def _argument(self, key: str, value: Any) -> Any:
+        if isinstance(value, dict) and "name" in value:
+            return self.call(value)
+        if key in PATH_KEYS and isinstance(value, str):
+            return str(self.study.folder / value)
+        if is_reference(key, value):
+            found = self.find(value)
+            return found() if inspect.isclass(found) else found
+        return value
+
+    def _check_keys(self, name: str, parameters: Any, given: Table) -> None:
+        variadic = (inspect.Parameter.VAR_KEYWORD, inspect.Parameter.VAR_POSITIONAL)
+        named = {
+            key: parameter
+            for key, parameter in parameters.items()
+            if parameter.kind not in variadic and key not in SUPPLIED[self.role]
+        }
+        takes_any = any(p.kind is inspect.Parameter.VAR_KEYWORD for p in parameters.values())
+        for key, value in given.items():
+            if key in SUPPLIED[self.role] or (key not in named and not takes_any):
+                raise StudyError(f"unknown key {key!r} for {name}. {self._advice(key, named)}")
+            if key in named:
+                _check_value(key, value, named[key].default)
+        for key, parameter in named.items():
+            if parameter.default is parameter.empty and key not in given:
+                raise StudyError(f"{name} needs the key {key!r}.")
+
+    def _advice(self, key: str, named: dict[str, Any]) -> str:
+        if key in Study.model_fields:
+            return f"{key!r} belongs at the top of the file, above the first [table]."
+        return nearest(key, [*named, "label", *(["flat"] if self.role == "learner" else [])])
+
+
+def _check_value(key: str, value: Any, default: Any) -> None:
+    """Catch the slips that would otherwise pass in silence or fail far from their cause."""
+    if isinstance(default, bool) and not isinstance(value, bool):
+        raise StudyError(f"{key} = {value!r} must be true or false, without quotes.")
+    if type(default) is float and isinstance(value, list):
+        raise StudyError(f"{key} takes one number. To try several: {key} = {{ sweep = {value} }}")
+    if type(default) in (int, float) and isinstance(value, str | bool):
+        raise StudyError(f"{key} = {value!r} must be a number, without quotes.")
+
+
+@contextmanager
+def blame(place: object, study: Study) -> Iterator[None]:
+    """Report a failure as a mistake at one place in the study, with the line of the user's code."""
+    try:
+        yield
+    except Exception as error:
+        cause = str(error)
+        if not isinstance(error, ValueError | MemoryError):
+            cause = f"{type(error).__name__}: {cause}"
+        if "jax_enable_x64" in cause:
+            cause += " In a study, put `float64 = true` at the top of the file."
+        for frame in reversed(traceback.extract_tb(error.__traceback__)):
+            if Path(frame.filename).parent == study.folder:
+                cause += f" ({Path(frame.filename).name}, line {frame.lineno})"
+                break
+        raise StudyError(f"{place}: {cause}") from error

@@ -1,0 +1,138 @@
+"""A study as a few programs, each for the settings that differ only in their numbers."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from hrljax.core.stacking import is_key
+from hrljax.study.build import Builder, blame
+from hrljax.study.family import Family, families
+from hrljax.study.grid import Grid, Variant
+from hrljax.study.kind import Learners, Measures, Trial, load_kind
+from hrljax.study.spec import Study
+from hrljax.study.worlds import Problem, Recipe, build_worlds, stream
+
+
+class Program(eqx.Module):
+    """The pure functions of one replicate of one world, in the form that `batched` maps."""
+
+    root: Array
+    worlds: Family
+    learners: tuple[Learners, ...]
+    episodes: tuple[int, ...] = eqx.field(static=True)
+    kind: Any = eqx.field(static=True)
+
+    def trial(self, world: Array, replicate: Array) -> Trial:
+        """All that a replicate draws comes from its number, whichever chunk it is in."""
+        key = jax.random.fold_in(self.root, replicate)
+        mdp, options, behaviour = self.worlds.member(world).draw(key)
+        return Trial(stream(key, "kind"), mdp, options, behaviour, self.learners, self.episodes)
+
+
+def start(program: Program, world: Array, replicate: Array, state: list[Array]) -> list[Array]:
+    """The kind's first state, as plain arrays."""
+    return _plain(program.kind.start(program.trial(world, replicate)))
+
+
+def advance(
+    program: Program, world: Array, replicate: Array, state: list[Array], done: Array, length: int
+) -> list[Array]:
+    """The kind's state one segment later."""
+    trial = program.trial(world, replicate)
+    return _plain(program.kind.advance(trial, _restored(program, trial, state), done, length))
+
+
+def measure(program: Program, world: Array, replicate: Array, state: list[Array]) -> Measures:
+    """The kind's variables as `[learner, episodes]`, with NaN for learners that lack one."""
+    trial = program.trial(world, replicate)
+    parts = program.kind.measure(trial, _restored(program, trial, state) if state else None)
+    shapes = [(learners.family.size, len(trial.episodes)) for learners in trial.learners]
+    return {
+        name: jnp.concatenate(
+            [
+                jnp.broadcast_to(part.get(name, jnp.nan), shape)
+                for part, shape in zip(parts, shapes, strict=True)
+            ]
+        )
+        for name in {name for part in parts for name in part}
+    }
+
+
+def _plain(state: Any) -> list[Array]:
+    return [jax.random.key_data(leaf) if is_key(leaf) else leaf for leaf in jax.tree.leaves(state)]
+
+
+def _restored(program: Program, trial: Trial, leaves: list[Array]) -> Any:
+    shapes, structure = jax.tree.flatten(jax.eval_shape(lambda: program.kind.start(trial)))
+    pairs = zip(leaves, shapes, strict=True)
+    return jax.tree.unflatten(
+        structure, [jax.random.wrap_key_data(x) if is_key(s) else x for x, s in pairs]
+    )
+
+
+@dataclass(frozen=True)
+class Job:
+    """A program, and the settings that it computes: world by world, in its learners' order."""
+
+    program: Program
+    settings: np.ndarray
+    place: str
+
+
+def build_learners(study: Study, grid: Grid) -> list[Any]:
+    """Every learner of the study, concretely."""
+    learners = []
+    for variant in grid.learners:
+        with blame(variant, study):
+            if not isinstance(variant.table.get("flat", False), bool):
+                raise ValueError(f"flat = {variant.table['flat']!r} must be true or false")
+            table = {key: value for key, value in variant.table.items() if key != "flat"}
+            learners.append(Builder(study, "learner").call(table))
+    return learners
+
+
+def build_jobs(study: Study, grid: Grid) -> list[Job]:
+    """Build and check every part of a study, and sort its settings into jobs."""
+    kind, root = load_kind(study.kind), jax.random.key(np.uint32(study.seed))
+    learners = build_learners(study, grid)
+    worlds = build_worlds(study, grid.worlds, jax.random.fold_in(root, 0))
+    order, sorted_learners = [], []
+    for flat in (False, True):
+        indices = [i for i, v in enumerate(grid.learners) if v.table.get("flat", False) is flat]
+        for members, family in families([learners[index] for index in indices]):
+            order += [indices[member] for member in members]
+            sorted_learners.append(Learners(family, flat))
+            first = indices[members[0]]
+            for _, problem in worlds:
+                _check(study, problem, sorted_learners[-1], learners[first], grid.learners[first])
+    jobs = []
+    for members, family in _world_families([recipe for recipe, _ in worlds], root):
+        program = Program(root, family, tuple(sorted_learners), tuple(study.episodes), kind)
+        settings = np.add.outer(np.array(members) * len(learners), order).ravel()
+        place = "; ".join(str(variant) for variant in grid.worlds[members[0]] if variant)
+        jobs.append(Job(program, settings, f"running {place}"))
+    return jobs
+
+
+def _check(study: Study, problem: Problem, group: Learners, learner: Any, variant: Variant) -> None:
+    with blame(variant.place, study):
+        options = group.options(problem.mdp, problem.options)
+        load_kind(study.kind).check(study, problem.mdp, options, problem.behaviour, learner)
+
+
+def _world_families(recipes: list[Recipe], key: Array) -> Iterator[tuple[list[int], Family]]:
+    for members, family in families(recipes):
+        try:
+            if family.varying and recipes[members[0]].calls:
+                jax.eval_shape(lambda f: f.member(0).draw(key), family)
+        except jax.errors.JAXTypeError:
+            # The user's function branches on a swept number, which makes that number structure.
+            yield from (([member], Family.of([recipes[member]])) for member in members)
+        else:
+            yield members, family

@@ -1,0 +1,30 @@
+"""The names that a study file can use, each with the `module:attribute` that it stands for."""
+
+KINDS = {
+    "offline": "hrljax.study.offline",
+}
+
+NAMES = {
+    "environment": {
+        "four_rooms": "hrljax.envs:four_rooms",
+        "sutton_rooms": "hrljax.envs:sutton_rooms",
+        "river": "hrljax.envs:river",
+        "taxi": "hrljax.envs:taxi",
+        "icu_sepsis": "hrljax.envs:icu_sepsis",
+        "random_dense": "hrljax.envs:random_dense",
+        "random_garnet": "hrljax.envs:random_garnet",
+        "gymnasium": "hrljax.study.adapters:gymnasium",
+    },
+    "options": {
+        "primitive": "hrljax.study.adapters:primitive",
+    },
+    "behaviour": {
+        "uniform": "hrljax.behaviours:uniform",
+        "epsilon_optimal": "hrljax.behaviours:epsilon_optimal",
+        "sepsis_expert": "hrljax.envs:sepsis_expert",
+    },
+    # Learners are listed by the kind of study that runs them.
+    "offline": {
+        "pevio": "hrljax.offline:PEVIO",
+    },
+}

@@ -1,0 +1,154 @@
+"""The tables of a study's report, by name, and the text that joins them."""
+
+import json
+from contextlib import suppress
+from dataclasses import dataclass
+
+import pandas as pd
+import xarray as xr
+
+from hrljax.study import statistics
+from hrljax.study.compare import at_best, paired_differences, tuned_keys
+from hrljax.study.errors import StudyError, nearest
+from hrljax.study.figures import rises
+from hrljax.study.progress import counted
+from hrljax.study.tables import as_text, plain_value, readable
+
+TABLES = ("summary", "best", "differences", "slopes", "needed", "coverage", "replicates")
+MOST_ROWS = 60
+
+
+@dataclass(frozen=True)
+class Report:
+    """Results, with the choices that all their tables share.
+
+    Attributes:
+        variable: what to summarise; by default the headline.
+        target: the level for the table `needed`.
+        baseline: the learner that `differences` subtracts; by default the first.
+        drop_failed: leave NaN replicates out of the means. They are still counted.
+    """
+
+    results: xr.Dataset
+    variable: str | None = None
+    target: float | None = None
+    baseline: str | None = None
+    drop_failed: bool = False
+
+    def table(self, name: str) -> tuple[str, pd.DataFrame]:
+        """One of `TABLES`, with a sentence that says what it holds."""
+        if name not in TABLES:
+            raise StudyError(f"There is no table {name!r}. {nearest(name, TABLES)}")
+        return getattr(self, f"_{name}")()
+
+    def text(self, full: bool = True) -> str:
+        """The summary and the learners at their best; if `full`, every table that applies."""
+        results = self.results
+        names = ["summary"]
+        if tuned_keys(results) and results.sizes["replicate"] > 1:
+            names.append("best")
+        if full and len(set(results["learner"].values)) > 1:
+            names.append("differences")
+        if full and results.sizes["episodes"] > 1:
+            names.append("slopes")
+        if self.target is not None:
+            names.append("needed")
+        sections = [results.attrs["title"], self.shortfall()]
+        for name in names:
+            with suppress(*([StudyError] if name == "differences" and not self.baseline else [])):
+                sections.append(_section(*self.table(name)))
+        for bound in statistics.bounds(results) if full else ():
+            sections.append(_section(*self._coverage(bound)))
+        return "\n\n".join(filter(None, sections))
+
+    def warning(self) -> str:
+        """A count of the replicates that are NaN, or nothing if there are none."""
+        failed = statistics.failures(self.results)
+        if failed.empty:
+            return ""
+        fate = (
+            "They are left out of the means."
+            if self.drop_failed
+            else "Their means are NaN; `hrljax report --drop-failed` leaves them out."
+        )
+        listed = as_text(failed.map(plain_value), 10)
+        settings = counted(len(failed), "setting")
+        return f"Warning: {settings} gave NaN in some replicates. {fate}\n{listed}"
+
+    def shortfall(self) -> str:
+        """How partial the results are, or nothing if they are complete."""
+        have, wanted = (
+            self.results.sizes["replicate"],
+            json.loads(self.results.attrs["study"])["replicates"],
+        )
+        return f"Partial results: {have:,} of {wanted:,} replicates." if have < wanted else ""
+
+    @property
+    def _name(self) -> str:
+        return str(statistics.pick(self.results, self.variable).name)
+
+    def _at_best(self) -> xr.Dataset:
+        return at_best(
+            self.results[[self._name]], self._name, maximise=rises(self.results, self._name)
+        )
+
+    def _summary(self) -> tuple[str, pd.DataFrame]:
+        table = statistics.summarise(self.results, self._name, drop_failed=self.drop_failed)
+        over = counted(self.results.sizes["replicate"], "replicate")
+        return (
+            f"Mean {table.attrs['long_name']} by episodes, "
+            f"± a 95% bootstrap interval, over {over}.",
+            table,
+        )
+
+    def _best(self) -> tuple[str, pd.DataFrame]:
+        best = self._at_best()
+        scored = best.sizes["replicate"]
+        return (
+            f"Each learner at its best {', '.join(tuned_keys(self.results)) or 'setting'} for each "
+            f"size, chosen on {self.results.sizes['replicate'] - scored:,} replicates and "
+            f"scored on the other {scored:,}.",
+            statistics.summarise(best, self._name, drop_failed=self.drop_failed),
+        )
+
+    def _differences(self) -> tuple[str, pd.DataFrame]:
+        tuned = bool(tuned_keys(self.results))
+        results = self._at_best() if tuned else self.results
+        table = paired_differences(results, self.baseline, self._name, drop_failed=self.drop_failed)
+        return f"Paired {table.attrs['long_name']}{', each at its best' if tuned else ''}.", table
+
+    def _slopes(self) -> tuple[str, pd.DataFrame]:
+        table = statistics.slopes(self.results, self._name, drop_failed=self.drop_failed)
+        return (
+            f"Log-log slope of mean {table.attrs['long_name']} against episodes (95% interval).",
+            table,
+        )
+
+    def _needed(self) -> tuple[str, pd.DataFrame]:
+        if self.target is None:
+            raise StudyError("The table 'needed' takes a level to reach, such as --target 0.5.")
+        table = statistics.episodes_needed(
+            self.results, self.target, self._name, drop_failed=self.drop_failed
+        )
+        return (
+            f"Episodes until mean {table.attrs['long_name']} stays at or below "
+            f"{self.target:g} (95% interval).",
+            table,
+        )
+
+    def _coverage(self, bound: str | None = None) -> tuple[str, pd.DataFrame]:
+        bound = bound or self.variable or next(iter(statistics.bounds(self.results)), self._name)
+        table = statistics.coverage(self.results, bound)
+        table.attrs["keys"] = [*table.attrs["keys"], "guaranteed"]
+        side = "at most" if table.attrs["role"] == "lower" else "at least"
+        return f"How often {bound} was {side} {table.attrs['of']} (95% binomial interval).", table
+
+    def _replicates(self) -> tuple[str, pd.DataFrame]:
+        chosen = self.results[[self._name]] if self.variable else self.results
+        table = chosen.to_dataframe(["setting", "episodes", "replicate"]).reset_index()
+        keys = ["setting", *statistics.settings_table(self.results), "episodes", "replicate"]
+        return "Every replicate.", table[[*keys, *chosen.data_vars]]
+
+
+def _section(caption: str, table: pd.DataFrame) -> str:
+    return f"{caption}\n{as_text(readable(table), MOST_ROWS)}"

@@ -1,0 +1,56 @@
+"""How far the study in a folder has come."""
+
+from pathlib import Path
+
+import numpy as np
+
+from hrljax.study.progress import counted, duration
+from hrljax.study.shards import missing_shards
+from hrljax.study.store import CHECKPOINTS, RESULTS, Store
+
+
+def status_lines(folder: Path) -> list[str]:
+    """Describe a folder without changing it. A damaged chunk is named in a warning."""
+    store = Store.open(folder)
+    manifest = store.manifest
+    settings, sizes, replicates = manifest.shape
+    finished, failed = np.zeros((2, settings, replicates), bool)
+    headline = next(k for k, about in manifest.variables.items() if about.get("role") == "headline")
+    seconds, cells = 0.0, 0
+    for chunk in store.chunks():
+        wanted = chunk.replicates < replicates
+        place = np.ix_(chunk.settings, chunk.replicates[wanted])
+        finished[place], failed[place] = (
+            True,
+            np.isnan(chunk.measures[headline][..., wanted]).any(1),
+        )
+        seconds, cells = seconds + chunk.seconds, cells + chunk.settings.size * wanted.size
+    complete, running = np.asarray(finished.all(axis=0)), store.running()
+    if running:
+        state = f"running ({', '.join(running)})" if running != ["run"] else "running"
+    elif not complete.all():
+        state = "stopped; running it again resumes"
+    else:
+        state = "finished" if (folder / RESULTS).exists() else "computed; `hrljax merge` joins it"
+    lines = [
+        f"Study: {manifest.study['title'] or manifest.study['kind']} "
+        f"({counted(settings, 'setting')} x {counted(sizes, 'size')})",
+        f"State: {state}",
+        f"Replicates: {complete.sum():,} of {replicates:,} ({100 * complete.sum() // replicates}%)",
+        f"Devices: {'; '.join(dict.fromkeys(machine['device'] for machine in manifest.machines))}",
+    ]
+    if cells:
+        left = f", about {duration(seconds / cells * (~finished).sum())} to go" * (
+            not complete.all()
+        )
+        lines.append(f"Computing time: {duration(seconds)}{left}")
+    if begun := len(store.paths(CHECKPOINTS)):
+        lines.append(f"Checkpoints: {counted(begun, 'chunk')} part-way through their episodes")
+    if failed.any():
+        lines.append(
+            f"NaN: {counted(failed.any(axis=0).sum(), 'replicate')}, "
+            f"in {counted(failed.any(axis=1).sum(), 'setting')}"
+        )
+    if manifest.shards > 1:
+        lines += [f"Missing: {line}" for line in missing_shards(complete, manifest.shards)]
+    return lines

@@ -1,0 +1,133 @@
+"""Tables of statistics as people read them: for a terminal, a spreadsheet or a paper."""
+
+import math
+import re
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from hrljax.study.compare import groups
+
+ESTIMATES = ("mean", "share", "slope", "needed")
+# A spreadsheet runs a cell that starts like this as a formula.
+FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
+LATEX = {
+    **{mark: f"\\{mark}" for mark in "&%$#_{}"},
+    **{mark: f"{{{mark}}}" for mark in "[]*"},  # these would continue the \\ of the row above
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "±": r"$\pm$",
+    "\n": " ",
+}
+
+
+def readable(table: pd.DataFrame) -> pd.DataFrame:
+    """A table of statistics as text cells: a row for each setting, a column for each size."""
+    keys = [*table.attrs["keys"], *(["baseline"] if "baseline" in table else [])]
+    estimate = next(name for name in ESTIMATES if name in table)
+    cells = [_cell(row, estimate) for row in table.to_dict("records")]
+    rows = []
+    for members in groups(table, keys):
+        first = table.iloc[members[0]]
+        heads = (
+            [f"{size:,}" for size in table["episodes"].iloc[members]]
+            if "episodes" in table
+            else [estimate]
+        )
+        row = {key: plain_value(first[key]) for key in keys}
+        rows.append(row | {head: cells[at] for head, at in zip(heads, members, strict=True)})
+    return pd.DataFrame(rows)
+
+
+def as_text(cells: pd.DataFrame, most_rows: int | None = None) -> str:
+    """Aligned columns. The first is flush left."""
+    lines = [
+        list(cells.columns),
+        *cells.head(most_rows or len(cells)).astype(str).to_numpy().tolist(),
+    ]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    text = [
+        "  ".join([line[0].ljust(widths[0]), *map(str.rjust, line[1:], widths[1:])])
+        for line in lines
+    ]
+    if len(cells) >= len(lines):
+        text.append(f"... and {len(cells) - len(lines) + 1:,} more rows")
+    return "\n".join(text)
+
+
+def as_csv(table: pd.DataFrame) -> str:
+    """Full precision. Text that a spreadsheet would run gets a leading apostrophe."""
+
+    def inert(value: Any) -> Any:
+        return f"'{value}" if isinstance(value, str) and FORMULA.match(value) else value
+
+    text = [name for name in table if not pd.api.types.is_numeric_dtype(table[name])]
+    safe = table.assign(**{name: table[name].map(inert) for name in text}).rename(columns=inert)
+    return safe.to_csv(index=False, na_rep="NaN")
+
+
+def as_latex(cells: pd.DataFrame, caption: str) -> str:
+    """A `tabular` for the booktabs package, under a comment that says what it holds."""
+
+    def line(values: Any) -> str:
+        escaped = ("".join(LATEX.get(mark, mark) for mark in str(value)) for value in values)
+        # A hyphen before a number is a minus sign.
+        return " & ".join(re.sub(r"(?<![\w-])-(?=\d)", "$-$", cell) for cell in escaped) + r" \\"
+
+    return "\n".join(
+        [
+            f"% {' '.join(caption.split())} Needs \\usepackage{{booktabs}}.",
+            rf"\begin{{tabular}}{{l{'r' * (cells.shape[1] - 1)}}}",
+            r"\toprule",
+            line(cells.columns),
+            r"\midrule",
+            *map(line, cells.to_numpy()),
+            r"\bottomrule",
+            "\\end{tabular}\n",
+        ]
+    )
+
+
+def plain_value(value: Any) -> str:
+    """A swept value, or nothing for a setting that has no such key."""
+    if isinstance(value, float | np.floating):
+        return "" if math.isnan(value) else f"{value:.6g}"
+    return str(value)
+
+
+def _cell(row: dict[Any, Any], estimate: str) -> str:
+    middle, low, high = row[estimate], row["low"], row["high"]
+    if estimate == "mean":
+        text = _plus_minus(middle, max(high - middle, middle - low))
+    elif estimate == "share":
+        text = f"{row['held']}/{row['replicates']} ({low:.3f} to {high:.3f})"
+    else:
+        form = "{:.2f}" if estimate == "slope" else "{:,.0f}"
+        ends = (
+            form.format(x).replace("inf", "beyond the largest size") for x in (middle, low, high)
+        )
+        text = (
+            "{} ({} to {})".format(*ends)
+            if np.isfinite(middle) and not np.isnan(low)
+            else next(ends)
+        )
+    return f"{text} [{row['failed']:,} NaN]" if row["failed"] else text
+
+
+def _plus_minus(mean: float, spread: float) -> str:
+    """Rounded to the spread's first two digits, and to no more than the mean's first four."""
+    if not math.isfinite(mean):
+        return "NaN" if math.isnan(mean) else str(mean)
+    if abs(mean) >= 1e7:
+        return f"{mean:.2e}" + (f" ± {spread:.0e}" if math.isfinite(spread) else "")
+    places = 3 - math.floor(math.log10(max(abs(mean), 1e-3)))
+    if math.isfinite(spread) and spread > 0:
+        places = min(places, 1 - math.floor(math.log10(spread)))
+    places = min(max(places, 0), 5)
+    text = f"{round(mean, places) + 0.0:,.{places}f}"
+    return f"{text} ± {spread:,.{places}f}" if math.isfinite(spread) else text
