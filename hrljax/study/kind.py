@@ -27,12 +27,15 @@ class Variable:
             how often they held. A `"rate"` is drawn beside `of` and marked as a rate.
         of: The variable that a bound or a rate is about.
         valid: A variable that is true where a bound is guaranteed.
+        common: The variable that replaces a headline when learners have different option sets,
+            and so different optima.
     """
 
     long_name: str
     role: Literal["", "headline", "upper", "lower", "rate"] = ""
     of: str = ""
     valid: str = ""
+    common: str = ""
 
 
 class Learners(eqx.Module):

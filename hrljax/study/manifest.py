@@ -8,14 +8,14 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
-from hrljax.study.errors import StudyError
+from hrljax.study.errors import StudyError, nearest
 from hrljax.study.files import FORMAT_VERSION, check_version, write_atomically
 from hrljax.study.spec import Study
 from hrljax.study.usercode import digests, user_files
 from hrljax.study.work import Outline
 
 MANIFEST = "study.json"
-FREE_KEYS = ("replicates", "title")  # these can change without changing any replicate
+FREE_KEYS = ("replicates", "title", "headline")  # these change no replicate
 
 
 class Manifest(BaseModel):
@@ -32,6 +32,9 @@ class Manifest(BaseModel):
     @classmethod
     def of(cls, study: Study, outline: Outline, shards: int) -> "Manifest":
         """Describe a checked study."""
+        if study.headline and study.headline not in outline.variables:
+            advice = nearest(study.headline, outline.variables)
+            raise StudyError(f"headline: the study records no {study.headline!r}. {advice}")
         return cls(
             study=plain(study),
             files=digests(user_files(study)),
@@ -69,6 +72,15 @@ class Manifest(BaseModel):
         """The numbers of settings, dataset sizes and replicates."""
         settings = len(self.coordinates["learner"]["values"])
         return settings, len(self.study["episodes"]), self.study["replicates"]
+
+    @property
+    def headline(self) -> str:
+        """The variable that reports show, with one yardstick if learners have different options."""
+        name = next(k for k, about in self.variables.items() if about.get("role") == "headline")
+        flat = {json.dumps(table.get("flat", False)) for table in self.study["learner"]}
+        swept = any(column["role"] == "options" for column in self.coordinates.values())
+        mixed = swept or flat not in ({"true"}, {"false"})
+        return self.study["headline"] or (mixed and self.variables[name].get("common")) or name
 
     @property
     def fingerprint(self) -> str:

@@ -17,7 +17,7 @@ VARIABLES = {
     "value": Variable("true value of the learned policy"),
     "estimate": Variable("pessimistic estimate", "lower", of="value", valid="certified"),
     "certified": Variable("whether the estimate is a guaranteed lower bound"),
-    "suboptimality": Variable("suboptimality", "headline"),
+    "suboptimality": Variable("suboptimality", "headline", common="flat_suboptimality"),
     "flat_suboptimality": Variable("suboptimality to the flat optimum"),
 }
 

@@ -73,6 +73,7 @@ def assemble(store: Store) -> xr.Dataset:
             "format_version": FORMAT_VERSION,
             "kind": manifest.study["kind"],
             "title": manifest.study["title"],
+            "headline": manifest.headline,
             "study": json.dumps(manifest.study),
             "versions": json.dumps(manifest.machines),
         },

@@ -23,8 +23,9 @@ TOLERANCE = {np.dtype(np.float32): 1e-5, np.dtype(np.float64): 1e-10}
 
 
 def headline(results: xr.Dataset) -> str:
-    """The variable that a study is mainly about: suboptimality, or regret."""
-    return next(str(k) for k, v in results.data_vars.items() if v.attrs.get("role") == "headline")
+    """The variable that a study is mainly about, or the first if that one has been dropped."""
+    name = results.attrs.get("headline")
+    return str(name if name in results.data_vars else next(iter(results.data_vars)))
 
 
 def pick(results: xr.Dataset, variable: str | None) -> xr.DataArray:

@@ -15,7 +15,7 @@ def status_lines(folder: Path) -> list[str]:
     manifest = store.manifest
     settings, sizes, replicates = manifest.shape
     finished, failed = np.zeros((2, settings, replicates), bool)
-    headline = next(k for k, about in manifest.variables.items() if about.get("role") == "headline")
+    headline = manifest.headline
     seconds, cells = 0.0, 0
     for chunk in store.chunks():
         wanted = chunk.replicates < replicates
