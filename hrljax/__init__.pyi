@@ -31,6 +31,8 @@ from .planning import evaluate as evaluate
 from .planning import occupancy as occupancy
 from .planning import option_model as option_model
 from .planning import solve as solve
+from .sampling import sample_counts as sample_counts
+from .sampling import sample_option_counts as sample_option_counts
 from .sampling import simulate as simulate
 from .study import Study as Study
 from .study import run_study as run_study
