@@ -6,6 +6,7 @@ from . import offline as offline
 from . import online as online
 from . import plots as plots
 from . import study as study
+from . import theory as theory
 from .core import MDP as MDP
 from .core import Bernoulli as Bernoulli
 from .core import Counts as Counts

@@ -2,10 +2,14 @@
 
 from typing import Any
 
+import jax
+import jax.numpy as jnp
+import numpy as np
+
 from hrljax.core import MDP, Options, Policy, checks
 from hrljax.planning import solve
 
-__all__ = ["epsilon_optimal", "uniform"]
+__all__ = ["always", "epsilon_optimal", "softmax", "uniform"]
 
 
 def uniform(mdp: MDP, options: Options | None = None) -> Policy:
@@ -15,7 +19,33 @@ def uniform(mdp: MDP, options: Options | None = None) -> Policy:
 
 def epsilon_optimal(mdp: MDP, options: Options | None = None, epsilon: Any = 0.3) -> Policy:
     """Choose the best option, except for a uniform choice with chance `epsilon`."""
-    epsilon = checks.number("epsilon", epsilon, 0, 1)
+    epsilon = checks.number("epsilon", checks.shaped("epsilon", epsilon), 0, 1)
     best = solve(mdp, options).policy
     choice = (1 - epsilon) * best.choice + epsilon * Policy.uniform(best.options).choice
     return best.with_fields(choice=choice.astype(mdp.dtype))
+
+
+def softmax(mdp: MDP, options: Options | None = None, temperature: Any = 1.0) -> Policy:
+    """Choose each option with a chance in proportion to `exp(Q / temperature)`.
+
+    Q is the optimal value of starting the option, so `temperature` is in units of return.
+    """
+    temperature = checks.shaped("temperature", temperature)
+    temperature = checks.number("temperature", temperature, 0, np.inf, closed=False)
+    best = solve(mdp, options)
+    available = best.policy.options.initiation
+    # Dividing the differences, not the values, keeps a tiny temperature from overflowing.
+    regret = jnp.where(available, best.q - best.q.max(-1, keepdims=True), 0)
+    choice = jax.nn.softmax(regret / temperature, where=available)
+    return best.policy.with_fields(choice=choice.astype(mdp.dtype))
+
+
+def always(mdp: MDP, options: Options | None = None, option: int = 0) -> Policy:
+    """Choose one option wherever it can start, and evenly among the others where it cannot."""
+    even = uniform(mdp, options)
+    count = even.options.num_options
+    if (option := checks.whole_number("option", option, least=0)) >= count:
+        raise ValueError(f"option is {option}, but the options are numbered 0 to {count - 1}")
+    only = np.eye(count, dtype=even.choice.dtype)[None, None, option]
+    choice = jnp.where(even.options.initiation[..., option, None], only, even.choice)
+    return even.with_fields(choice=choice)

@@ -8,6 +8,7 @@ from hrljax.envs.builders import (
     subgoal_options,
 )
 from hrljax.envs.chains import river
+from hrljax.envs.counterexamples import coverage_example, hard_instance
 from hrljax.envs.grid import Grid
 from hrljax.envs.published import icu_sepsis, sepsis_expert, taxi
 from hrljax.envs.random import random_dense, random_garnet
@@ -17,7 +18,9 @@ __all__ = [
     "HALLWAYS",
     "ROOMS",
     "Grid",
+    "coverage_example",
     "four_rooms",
+    "hard_instance",
     "icu_sepsis",
     "join_options",
     "primitive_options",

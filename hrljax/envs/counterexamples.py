@@ -1,0 +1,73 @@
+"""The two problems that Hu and Leung construct."""
+
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+
+from hrljax.core import MDP, Options, Sparse, checks
+
+
+def hard_instance(
+    key: Array,
+    steps: int = 5,
+    states: int = 3,
+    actions: int = 2,
+    decisions: int = 3,
+    gap: Any = 0.1,
+) -> tuple[MDP, Options]:
+    """A member of the family behind the lower bound (Theorem 2), to use with uniform behaviour.
+
+    An episode waits in one of S bandit states until it falls into the good state, S, or the bad
+    one, S + 1. Only the good one pays, in the last n steps of 2n + 1. At each of the first z
+    steps, one hidden action for each bandit state makes the good fall likelier.
+
+    Option j plays action j there. The paper instead gives the best option the same label in every
+    member, so that always choosing it is optimal without any data.
+
+    Args:
+        key: decides the hidden actions.
+        steps: n, the steps in which a bandit state can be kept, each time with chance 1 - 1/n.
+        states: S.
+        actions: B, which is also the number of options.
+        decisions: z, from 1 to n. Options stop only in bandit states, before step z.
+        gap: tau, up to 1/2. After the best action, a fall is good with chance 1/2 + tau.
+    """
+    steps = checks.whole_number("steps", steps, least=2)
+    states = checks.whole_number("states", states)
+    actions = checks.whole_number("actions", actions, least=2)
+    if (decisions := checks.whole_number("decisions", decisions)) > steps:
+        raise ValueError(f"decisions is {decisions}, but must not exceed steps, which is {steps}")
+    gap = checks.shaped("gap", gap)
+    gap = checks.checked("gap", (), (gap > 0) & (gap <= 0.5), gap, "is {}, not in (0, 1/2]")
+
+    step, state = np.arange(2 * steps + 1)[:, None, None], np.arange(states + 2)[None, :, None]
+    action, bandit = np.arange(actions)[None, None], state < states
+    choosing = bandit & (step < decisions)  # [H, S + 2, 1]
+    hidden = checks.as_table("key", jax.random.randint(key, choosing.shape, 0, actions, np.int32))
+    xp = checks.namespace(hidden, gap)
+    edge = gap * ((action == hidden * choosing) & (step < steps))
+    fall = np.where(step < steps, 1 / steps, 1) * bandit
+    chances = xp.stack(xp.broadcast_arrays(1 - fall, fall * (0.5 + edge), fall * (0.5 - edge)), -1)
+    places = np.stack(np.broadcast_arrays(state + 0 * action, states, states + 1), -1)
+    reward = np.broadcast_to((state == states) & (step > steps), edge.shape) * 1.0
+    mdp = MDP(Sparse(places, chances), reward, bandit.ravel() / states, 2 * steps + 1)
+    plays = action * choosing  # [H, S + 2, O]
+    return mdp, Options(np.eye(actions)[plays], np.broadcast_to(choosing, plays.shape) * 1.0)
+
+
+def coverage_example(epsilon: Any = 0.1, horizon: int = 1) -> tuple[MDP, Options]:
+    """Appendix H: data can cover the optimal actions and yet never the optimal option.
+
+    There is one state, and only action 0 at the last step pays. Both options last one step and
+    take action 0, except that option 1 errs at the last step with chance `epsilon`. For a
+    behaviour that always chooses option 1, C1 is infinite and C2 is `1 / (1 - epsilon)`.
+    """
+    epsilon = checks.as_table("epsilon", checks.number("epsilon", epsilon, 0, 1, closed=False))
+    horizon = checks.whole_number("horizon", horizon)
+    last = (np.arange(horizon) == horizon - 1)[:, None, None]
+    errs = epsilon * (last * np.array([[[0, 1]]]))
+    policy = checks.namespace(errs).stack([1 - errs, errs], -1)
+    mdp = MDP(np.ones((1, 2, 1)), last * np.array([[[1.0, 0.0]]]), 0, horizon)
+    return mdp, Options(policy, np.ones((1, 2)), max_duration=1)

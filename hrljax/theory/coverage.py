@@ -1,0 +1,114 @@
+"""How often a policy decides, and how well a behaviour covers it (Hu and Leung, Eqs. 4, 7 and 9).
+
+Steps in terminal states count in none of these. Bad traced input gives NaN.
+"""
+
+import math
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from hrljax.core import MDP, Options, Policy
+from hrljax.core.compatibility import check_policy
+from hrljax.planning import occupancy
+from hrljax.planning.reach import reachable, sum_over_reach
+from hrljax.theory.log_occupancy import log_occupancy
+
+
+def decisions(mdp: MDP, policy: Policy) -> Array:
+    """Z: the expected number of options that an episode starts. It can be differentiated."""
+    return occupancy(mdp, policy).chosen.sum()
+
+
+def decision_cells(mdp: MDP, policy: Policy) -> Array:
+    """Z-bar: how many triples of step, state and option the policy can choose, as a float."""
+    taint = check_policy(mdp, policy)
+    return count_cells(log_occupancy(mdp, policy).chosen) + taint
+
+
+def option_concentrability(mdp: MDP, target: Policy, behaviour: Policy) -> Array:
+    """C1: the largest ratio of the target's chance of a choice to the behaviour's.
+
+    It is infinite if the behaviour never makes a choice that the target can. Both policies must
+    be over the same options.
+    """
+    taint = check_policy(mdp, target) + check_policy(mdp, behaviour)
+    same = same_options(target.options, behaviour.options)
+    if not isinstance(same, jax.core.Tracer) and not same:
+        raise ValueError(
+            f"C1 compares choices among the same options, but the target has {target.options} and "
+            f"the behaviour has other ones, {behaviour.options}: use action_concentrability"
+        )
+    wanted, seen = log_occupancy(mdp, target), log_occupancy(mdp, behaviour)
+    return jnp.where(same, largest_ratio(wanted.chosen, seen.chosen), jnp.nan) + taint
+
+
+def action_concentrability(mdp: MDP, target: Policy, behaviour: Policy) -> Array:
+    """C2: the largest chance of a choice of the target, times the sum of 1 / d over its reach.
+
+    d is the behaviour's chance of each step, state and action that the chosen option can come to.
+    C2 is infinite if one of them is 0. The behaviour may use any options, or primitive actions.
+    """
+    taint = check_policy(mdp, target) + check_policy(mdp, behaviour)
+    wanted, seen = log_occupancy(mdp, target), log_occupancy(mdp, behaviour)
+    reach = reachable(mdp, target.options)
+    return reach_ratio(wanted.chosen, seen.state_action, reach, target.options) + taint
+
+
+def flat_concentrability(mdp: MDP, target: Policy, behaviour: Policy) -> Array:
+    """C: the largest ratio of the two policies' chances of a step, state and action."""
+    taint = check_policy(mdp, target) + check_policy(mdp, behaviour)
+    wanted, seen = log_occupancy(mdp, target), log_occupancy(mdp, behaviour)
+    return largest_ratio(wanted.state_action, seen.state_action) + taint
+
+
+def same_options(first: Options, second: Options) -> Array | bool:
+    """Whether two option sets are equal, table by table."""
+    if first is second:
+        return True
+    ours, theirs = jax.tree.leaves(first), jax.tree.leaves(second)
+    shapes = [[table.shape for table in tables] for tables in (ours, theirs)]
+    if first.max_duration != second.max_duration or shapes[0] != shapes[1]:
+        return False
+    with jax.ensure_compile_time_eval():
+        return jnp.stack([(a == b).all() for a, b in zip(ours, theirs, strict=True)]).all()
+
+
+@jax.jit
+def count_cells(log_chances: Array) -> Array:
+    """How many chances are positive."""
+    count = jnp.sum(log_chances > -jnp.inf).astype(log_chances.dtype)
+    return jnp.where(jnp.isnan(log_chances).any(), jnp.nan, count)
+
+
+@jax.jit
+def largest_ratio(log_wanted: Array, log_seen: Array) -> Array:
+    """The largest ratio of two tables of chances, with 0 / 0 read as 0."""
+    largest = jnp.where(log_wanted > -jnp.inf, log_wanted - log_seen, -jnp.inf).max()
+    spoiled = jnp.isnan(log_wanted).any() | jnp.isnan(log_seen).any()
+    return jnp.where(spoiled, jnp.nan, jnp.exp(largest))
+
+
+@jax.jit
+def reach_ratio(log_chosen: Array, log_seen: Array, reach: Array, options: Options) -> Array:
+    """C2, from the target's choices, the behaviour's state-action chances and the sets X^t."""
+    dtype = log_seen.dtype
+    # 1 / d can overflow, so its terms are added in bands of size that a float can hold.
+    band = math.log(jnp.finfo(dtype).max) / 2
+    rarity = jnp.where(log_seen > -jnp.inf, jnp.maximum(-log_seen, 0), -1)
+
+    def total(weights: Array) -> Array:
+        return sum_over_reach(reach, options, weights.astype(dtype)).sum(-1)
+
+    def add_band(carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        number, log_sum = carry
+        inside = jnp.floor(rarity / band) == number
+        part = jnp.log(total(jnp.where(inside, jnp.exp(rarity - number * band), 0)))
+        return number + 1, jnp.logaddexp(log_sum, part + number * band)
+
+    last = jnp.floor(rarity.max() / band)
+    uncovered = jnp.where(total(log_seen == -jnp.inf) > 0, jnp.inf, -jnp.inf)
+    start = jnp.zeros((), dtype), uncovered.astype(dtype)
+    _, log_sum = jax.lax.while_loop(lambda carry: carry[0] <= last, add_band, start)
+    return jnp.where(jnp.isnan(log_seen).any(), jnp.nan, largest_ratio(log_chosen, -log_sum))
