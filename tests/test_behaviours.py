@@ -41,7 +41,7 @@ def test_behaviours_over_options_and_over_actions(flat):
     for found, table in zip(choices(PROBLEM.mdp, options, 0.5), expected, strict=True):
         assert_allclose(np.broadcast_to(found, table.shape), table, atol=1e-12)
     cold = np.asarray(choices(PROBLEM.mdp, options, 1e-300)[2])
-    assert_allclose(cold[:, :-1], best[:, :-1])
+    assert_allclose((cold * np.where(available, q, 0)).sum(-1), q.max(-1))
 
 
 @pytest.mark.parametrize(

@@ -119,7 +119,7 @@ def _log1p(x: Array) -> Array:
     mantissa = jax.lax.bitcast_convert_type(bits - (exponent << 52), np.float64)
     excess = jnp.where(exponent == 0, x, mantissa - 1)
     s = excess / (2 + excess)
-    series = 2 / 21
+    series = jnp.full_like(s, 2 / 21)
     for odd in range(19, 0, -2):
         series = series * (s * s) + 2 / odd
     return exponent * math.log(2) + s * series

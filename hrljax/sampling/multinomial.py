@@ -53,6 +53,7 @@ def multinomial(seed: Array, count: Array, weights: Array) -> Array:
         return counter + 2, at, left - taken, dealt
 
     left = jax.lax.stop_gradient(count).ravel()
+    start: tuple[Array, ...]
     start = jnp.uint32(0), needed[0], left, jnp.zeros((outcomes, rows))
     *_, left, dealt = jax.lax.while_loop(
         lambda carry: any_in_batch(unfinished(*carry[1:3])), attempt, start

@@ -131,7 +131,7 @@ def _follow(
     stopping = options.stopping(horizon, mdp.terminal, np.float64)
     all_seeds = crowds.draw_seeds(key, horizon, durations, 3)
 
-    def from_step(tables: _Tables, start: Array) -> tuple[_Tables, tuple[Array, Array]]:
+    def from_step(tables: _Tables, start: Array) -> tuple[_Tables, tuple]:
         def advance(run: _Run) -> _Run:
             step, seeds = start + run.clock, all_seeds[start, run.clock]
             law = at_step(acting(step), run.clock)[None]
@@ -159,5 +159,5 @@ def _follow(
     shape = (horizon, *mdp.transition.probability.shape[1:])
     deciding = jnp.pad(starts[None], ((0, horizon), (0, 0)))
     tables = _Tables(deciding, jnp.zeros(shape), jnp.zeros(shape[:-1]))
-    tables, (stops, utility) = jax.lax.scan(from_step, tables, jnp.arange(horizon, dtype=np.int32))
-    return tables, stops, utility
+    tables, by_start = jax.lax.scan(from_step, tables, jnp.arange(horizon, dtype=np.int32))
+    return tables, *by_start

@@ -67,8 +67,8 @@ class Quantities(eqx.Module):
         horizon, states = float(self.horizon), float(self.num_states)
         size = horizon**3 * states * self.decisions * self.decision_cells
         leading = self._root(jnp.sqrt(self.action_concentrability) * jnp.sqrt(size), episodes)
-        size = horizon**4 * states**5 * self.num_actions * self.num_options
-        return leading + _over(self.reward_span * self.action_concentrability, episodes) * size
+        factor = horizon**4 * states**5 * self.num_actions * self.num_options
+        return leading + _over(self.reward_span * self.action_concentrability, episodes) * factor
 
     def flat_rate(self, episodes: Any) -> Array:
         """VI-LCB on primitive actions: `sqrt(H^5 S C / K)`."""
@@ -140,20 +140,25 @@ def _quantities(
         option_ratio = jnp.where(
             shared, coverage.largest_ratio(wanted.chosen, seen.chosen), jnp.inf
         )
-    numbers = (
-        jnp.exp(wanted.chosen).sum(),
-        coverage.count_cells(wanted.chosen),
-        option_ratio,
-        coverage.reach_ratio(wanted.chosen, seen.state_action, reach, options),
-        coverage.largest_ratio(flat_wanted.state_action, seen.state_action),
-        _shortfall(flat.value, best.value, mdp.horizon),
-        jnp.exp(seen.chosen).sum(),
-        jnp.exp(seen.state_action).sum(),
-        mdp.reward_range[1] - mdp.reward_range[0],
+    found = Quantities(
+        decisions=jnp.exp(wanted.chosen).sum(),
+        decision_cells=coverage.count_cells(wanted.chosen),
+        option_concentrability=option_ratio,
+        action_concentrability=coverage.reach_ratio(
+            wanted.chosen, seen.state_action, reach, options
+        ),
+        flat_concentrability=coverage.largest_ratio(flat_wanted.state_action, seen.state_action),
+        bias=_shortfall(flat.value, best.value, mdp.horizon),
+        behaviour_decisions=jnp.exp(seen.chosen).sum(),
+        behaviour_steps=jnp.exp(seen.state_action).sum(),
+        reward_span=mdp.reward_range[1] - mdp.reward_range[0],
+        horizon=mdp.horizon,
+        num_states=mdp.num_states,
+        num_actions=mdp.num_actions,
+        num_options=options.num_options,
     )
     spoiled = jnp.isnan(taint + best.value) | (mdp.discount != 1)
-    sizes = mdp.horizon, mdp.num_states, mdp.num_actions, options.num_options
-    return Quantities(*(jnp.where(spoiled, jnp.nan, number) for number in numbers), *sizes)
+    return jax.tree.map(lambda number: jnp.where(spoiled, jnp.nan, number), found)
 
 
 def option_bias(mdp: MDP, options: Options) -> Array:
