@@ -42,7 +42,7 @@ def multinomial(seed: Array, count: Array, weights: Array) -> Array:
     def unfinished(at: Array, left: Array) -> Array:
         return (at < outcomes - 1) & (left > 0)
 
-    def attempt(carry: tuple[Array, ...]) -> tuple[Array, ...]:
+    def attempt(carry: tuple) -> tuple:
         counter, at, left, dealt = carry
         chance = jnp.where(unfinished(at, left), entry(signed, at, row), 0)
         drawn = try_binomial(seed, counter, left, abs(chance))
@@ -53,7 +53,6 @@ def multinomial(seed: Array, count: Array, weights: Array) -> Array:
         return counter + 2, at, left - taken, dealt
 
     left = jax.lax.stop_gradient(count).ravel()
-    start: tuple[Array, ...]
     start = jnp.uint32(0), needed[0], left, jnp.zeros((outcomes, rows))
     *_, left, dealt = jax.lax.while_loop(
         lambda carry: any_in_batch(unfinished(*carry[1:3])), attempt, start

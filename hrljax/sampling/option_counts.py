@@ -160,4 +160,4 @@ def _follow(
     deciding = jnp.pad(starts[None], ((0, horizon), (0, 0)))
     tables = _Tables(deciding, jnp.zeros(shape), jnp.zeros(shape[:-1]))
     tables, by_start = jax.lax.scan(from_step, tables, jnp.arange(horizon, dtype=np.int32))
-    return tables, *by_start
+    return tables, by_start[0], by_start[1]
