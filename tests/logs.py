@@ -1,7 +1,26 @@
 """Logs for tests: simulated as tables, and told back as plain lists."""
 
+from typing import NamedTuple
+
 import numpy as np
 import pandas as pd
+
+
+class Model(NamedTuple):
+    transition: np.ndarray  # [S, A, S + 1]: the last outcome ends the episode
+    reward: np.ndarray  # [S, A, S + 1]
+    initial: np.ndarray
+    horizon: int
+
+
+_rng = np.random.default_rng(1)
+# Action 1 pays more, except in state 0. Most tests share it, and so its compiled programs.
+SMALL = Model(
+    _rng.dirichlet([8, 8, 8, 4], (3, 2)),
+    (0.5 * _rng.random((3, 2, 4)) + 0.5 * np.array([[1, 0], [0, 1], [0, 1]])[..., None]).round(2),
+    np.array([0.3, 0.3, 0.4]),
+    3,
+)
 
 
 def story(log):
@@ -17,10 +36,7 @@ def story(log):
 
 
 def simulate_frame(rng, transition, reward, initial, horizon, episodes):
-    """A uniform behaviour's log, by plain NumPy.
-
-    `transition` and `reward` are `[S, A, S + 1]`, and the last outcome ends the episode.
-    """
+    """A uniform behaviour's log of a `Model`, by plain NumPy."""
     states, actions, _ = transition.shape
     alive, state = np.arange(episodes), rng.choice(states, episodes, p=initial)
     parts = []

@@ -1,0 +1,234 @@
+"""A log as a task and its data, ready for the offline learners."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from hrljax.core import Episodes, OptionEpisodes, Options, Policy, SparseCounts, Task, checks
+from hrljax.io import log_task
+from hrljax.io.boundaries import Ending
+from hrljax.io.cells import EMPTY
+from hrljax.io.log import Log
+from hrljax.io.saving import Saved
+
+# `[K]`, which episodes to use. `None` is all of them.
+Part = np.ndarray | None
+Triple = tuple[np.ndarray, np.ndarray, np.ndarray]
+
+
+@dataclass(frozen=True, eq=False)
+class LogProblem:
+    """A log with a horizon. `LogProblem.of` makes one.
+
+    The task numbers the states and actions as `log` does. After them come the terminal state
+    `end`, the state `unknown`, which has no data, some unused states, and one action and one
+    option that are never logged and stand for any choice of which nothing is known.
+
+    Attributes:
+        log: the log, numbered as the options are if there are any.
+        task: its start law is that of the logged episodes, and its reward range is the logged one
+            unless `declared`.
+        choices: the label of each of the task's options but the last.
+        declared: whether the reward range is the user's.
+        start_known: whether the start law is the user's.
+        options_from_log: whether the options were themselves learned from a log.
+    """
+
+    log: Log
+    task: Task
+    choices: tuple[Any, ...]
+    declared: bool
+    start_known: bool
+    options_from_log: bool
+
+    @classmethod
+    def of(
+        cls,
+        log: Log,
+        horizon: int,
+        *,
+        options: Options | Saved | None = None,
+        reward_range: Sequence[float] | None = None,
+        return_range: Sequence[float] | None = None,
+        stationary: bool = False,
+        start: Any = None,
+    ) -> Self:
+        """Check a log against what the user declares.
+
+        Args:
+            log: from `read_log`.
+            horizon: the steps to plan over.
+            options: options to plan with, or a loaded file that holds them. Without labels in the
+                file, the log's labels must be the options' state and action numbers.
+            reward_range: `(low, high)` for every reward of one step, logged or not.
+            return_range: `(low, high)` for the return from any step and state.
+            stationary: whether dynamics and rewards are known not to depend on the step.
+            start: the label of the state in which episodes start, if it is known.
+        """
+        if not isinstance(log, Log):
+            raise ValueError(f"log must be a Log, not {type(log).__name__}: use read_log")
+        horizon = checks.whole_number("horizon", horizon)
+        saved = Saved(options=options) if isinstance(options, Options) else options
+        log, choices = (log, log.actions) if saved is None else log_task.align(log, saved)
+        task = log_task.task_of(
+            log,
+            horizon,
+            None if saved is None else saved.options,
+            reward_range=reward_range,
+            return_range=return_range,
+            stationary=stationary,
+            start=start,
+        )
+        from_log = saved is not None and bool(saved.notes.get("discovered_from_log"))
+        return cls(log, task, choices, reward_range is not None, start is not None, from_log)
+
+    @property
+    def end(self) -> int:
+        return len(self.log.states)
+
+    @property
+    def unknown(self) -> int:
+        return self.end + 1
+
+    @property
+    def pooled(self) -> bool:
+        """Whether the steps share their samples."""
+        return self.task.stationary or not self.log.has_episodes
+
+    @cached_property
+    def limits(self) -> tuple[float, float]:
+        """The least and the greatest return that the task's ranges allow."""
+        per_step, whole = np.asarray(self.task.reward_range), np.asarray(self.task.return_range)
+        floor, ceil = np.clip(per_step * self.task.horizon, *whole).tolist()
+        return floor, ceil
+
+    @property
+    def floor(self) -> float:
+        return self.limits[0]
+
+    @cached_property
+    def visits(self) -> np.ndarray:
+        """`tally` of the whole log."""
+        return self.tally()
+
+    @cached_property
+    def used(self) -> np.ndarray:
+        """Which rows are data. Pooled steps are samples even when they lie past the horizon."""
+        if self.pooled and not self.log.has_options:
+            return np.ones(self.log.num_rows, bool)
+        return self.log.arrival <= self.task.horizon
+
+    @cached_property
+    def terminated(self) -> np.ndarray:
+        """`[K]`, the episodes that are marked as terminated, or are unmarked and short."""
+        log = self.log
+        lengths = log.arrival[log.last]
+        short = (lengths < max(self.task.horizon, lengths.max())) | (not log.has_episodes)
+        return (log.ending == Ending.TERMINATED) | ((log.ending == Ending.UNMARKED) & short)
+
+    @cached_property
+    def next_state(self) -> np.ndarray:
+        """Each row's next state in the task."""
+        states = np.where(self.log.next_state == EMPTY, np.int32(self.unknown), self.log.next_state)
+        states[self.log.last[self.terminated]] = self.end
+        return states
+
+    def policy(self, choice: np.ndarray) -> Policy:
+        """The policy with this `[H, S, O]` table, which may make the unknown choice anywhere."""
+        options = self.task.options
+        initiation = np.array(options.initiation)
+        initiation[..., -1] = True
+        options = options.with_fields(initiation=checks.stored(initiation, bool))
+        return Policy.unchecked(options=options, choice=checks.stored(choice, self.task.dtype))
+
+    def rows(self, part: Part = None) -> np.ndarray:
+        """The rows of some episodes that are data."""
+        return np.flatnonzero(self.used if part is None else self.used & self.log.by_row(part))
+
+    def transitions(self, part: Part = None) -> tuple[np.ndarray, np.ndarray]:
+        """Rows to learn from, and their next states.
+
+        Leaving out a step whose next state was not logged would favour the steps that terminate.
+        So it borrows the next state of a random step of the same kind, if there is one.
+        """
+        log, rows = self.log, self.rows(part)
+        arrivals = self.next_state[rows]
+        lost = np.flatnonzero(arrivals == self.unknown)
+        lost = lost if self.pooled else lost[log.arrival[rows[lost]] < self.task.horizon]
+        if len(lost):
+            keys = self.cells(rows) * self.task.num_states
+            known = np.sort(keys + arrivals)
+            may_end = log.ending[np.searchsorted(log.last, rows[lost])] == Ending.UNMARKED
+            low, high = np.searchsorted(known, [keys[lost], keys[lost] + self.end + may_end])
+            drawn = low + (np.random.default_rng(0).random(len(lost)) * (high - low)).astype(int)
+            arrivals[lost] = np.where(high > low, known[drawn] - keys[lost], self.unknown)
+        return rows, arrivals
+
+    def certain_transitions(self, part: Part = None) -> tuple[np.ndarray, np.ndarray]:
+        """Rows to certify with, and their next states: `unknown` if there is any doubt."""
+        log, rows = self.log, self.rows(part)
+        arrivals = self.next_state.copy()
+        guessed = ~self.terminated if log.has_episodes else True
+        arrivals[log.last[(log.ending == Ending.UNMARKED) & guessed]] = self.unknown
+        if self.pooled and log.has_episodes:
+            # A time limit would otherwise leak 1 / H of every state's mass at every step. The
+            # lower bounds hold at all sample sizes, so a cell may stop before the final step.
+            final = log.step[rows] == log.step.max()
+            if (arrivals[rows[final]] == self.unknown).any():
+                cells = self.cells(rows)
+                rows = rows[~(final & np.isin(cells, cells[~final]))]
+        return rows, arrivals[rows]
+
+    def cells(self, rows: np.ndarray) -> np.ndarray:
+        """Each row's place in a flattened table of visits, `[H or 1, S, A]`."""
+        place = self.log.state[rows].astype(np.int64)
+        if not self.pooled:
+            place += self.log.step[rows] * self.task.num_states
+        return place * (len(self.log.actions) + 1) + self.log.action[rows]
+
+    def tally(self, part: Part = None) -> np.ndarray:
+        """`[H or 1, S, A]`, how often some episodes show each logged action or option."""
+        steps = 1 if self.pooled else self.task.horizon
+        shape = (steps, self.task.num_states, len(self.log.actions) + 1)
+        return np.bincount(self.cells(self.rows(part)), minlength=np.prod(shape)).reshape(shape)
+
+    def count(self, rows: np.ndarray, arrivals: np.ndarray) -> SparseCounts:
+        """The counts of some transitions."""
+        log = self.log
+        steps = None if self.pooled else log.step[rows]
+        columns = log.state[rows], log.action[rows], log.reward[rows], arrivals
+        return SparseCounts.from_rows(self.task, *columns, steps=steps)
+
+    def data(self, part: Part = None, *, certain: bool = False) -> SparseCounts | OptionEpisodes:
+        """Some episodes in the form that is cheapest to learn from, or to certify with."""
+        if self.log.has_options:
+            return self.option_episodes(part)
+        return self.count(*(self.certain_transitions if certain else self.transitions)(part))
+
+    def episodes(self, part: Part = None) -> Episodes:
+        """Some episodes of a log of steps as padded arrays, cut at the horizon."""
+        if self.log.has_options:
+            raise ValueError("a log of option decisions holds no steps: use option_episodes")
+        _, tables, ends = self._padded(part, self.task.horizon)
+        return Episodes(*tables, lengths=ends[0], terminated=ends[1])
+
+    def option_episodes(self, part: Part = None) -> OptionEpisodes:
+        """Some episodes of a log of option decisions, without those that end past the horizon."""
+        if self.log.duration is None:
+            raise ValueError("a log of steps holds no option decisions: use episodes")
+        rows, tables, ends = self._padded(part, min(self.task.horizon, self.log.lengths.max()))
+        return OptionEpisodes(*tables, self.log.duration[rows], *ends)
+
+    def _padded(self, part: Part, width: int) -> tuple[np.ndarray, Triple, Triple]:
+        """`[K, width]` rows; their states, choices and rewards; the episodes' lengths and ends."""
+        log, chosen = self.log, slice(None) if part is None else part
+        lengths = np.add.reduceat(log.arrival <= self.task.horizon, log.first, dtype=np.int64)
+        whole, first = (lengths == log.lengths)[chosen], log.first[chosen]
+        rows = np.minimum(first[:, None] + np.arange(width), log.last[chosen, None])
+        states = np.column_stack([log.state[first], self.next_state[rows]])
+        unfinished = log.ending[chosen] == Ending.UNFINISHED
+        ends = lengths[chosen], self.terminated[chosen] & whole, unfinished & whole
+        return rows, (states, log.action[rows], log.reward[rows]), ends

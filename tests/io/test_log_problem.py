@@ -1,0 +1,103 @@
+"""A log as a task and its data: what each row is taken to lead to."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import hrljax as hj
+from hrljax.io import LogProblem, Saved
+
+
+def problem_of(header, rows, horizon, read=None, **keywords):
+    frame = pd.DataFrame([row.split(",") for row in rows], columns=header.split(","))
+    return LogProblem.of(hj.read_log(frame, **read or {}), horizon, **keywords)
+
+
+def arrivals(problem, certain=False):
+    names = [*problem.log.states, "END", "UNKNOWN"]
+    rows, states = problem.certain_transitions() if certain else problem.transitions()
+    return dict(zip(rows.tolist(), [names[state] for state in states], strict=True))
+
+
+def test_a_terminated_step_ends_and_a_cut_one_goes_on():
+    problem = problem_of("episode,s,a,r,sp,terminated", ["1,a,x,1,b,1", "2,a,x,3,b,0"], 3)
+    assert arrivals(problem) == arrivals(problem, certain=True) == {0: "END", 1: "b"}
+    counts = hj.SparseCounts.of(problem.task, problem.episodes())
+    assert (counts.visits[0, 0, 0], counts.reward_sum[0, 0, 0]) == (2, 4)
+    np.testing.assert_array_equal(counts.successor, problem.data().successor)
+    assert problem.episodes().terminated.tolist() == [True, False]
+
+
+@pytest.mark.parametrize(("ends", "short"), [(None, "END"), ("terminal", "END"), ("cut", "c")])
+def test_only_a_short_unmarked_episode_is_taken_as_terminal(ends, short):
+    rows = ["1,a,x,0,c", "2,a,x,0,b", "2,b,x,0,c"]
+    problem = problem_of("episode,s,a,r,sp", rows, 2, {"ends": ends})
+    assert arrivals(problem) == {0: short, 1: "b", 2: "c"}
+
+
+def test_a_lost_next_state_is_borrowed_to_learn_but_never_to_certify():
+    rows = ["1,a,x,0,0", "1,b,x,0,1", "2,a,x,0,1", "3,a,x,0,0", "4,a,y,0,0"]
+    problem = problem_of("episode,s,a,r,terminated", rows, 2)
+    assert arrivals(problem) == {0: "b", 1: "END", 2: "END", 3: "b", 4: "UNKNOWN"}
+    assert arrivals(problem, certain=True)[3] == "UNKNOWN"
+
+
+@pytest.mark.parametrize("flag", ["done", "other"])
+def test_pooling_does_not_mistake_a_time_limit_for_the_end(flag):
+    rows = ["1,a,x,-1,0", "1,a,x,-1,1", "2,a,x,-1,0", "2,b,x,-1,1"]
+    problem = problem_of(f"episode,s,a,r,{flag}", rows, 2, stationary=True)
+    assert "END" not in arrivals(problem).values()
+    assert arrivals(problem, certain=True) == {0: "a", 2: "b", 3: "UNKNOWN"}
+
+
+def test_a_state_that_is_never_left_is_terminal_for_the_bound_only_if_the_user_says_so():
+    rows = ["a,x,-1,a", "a,x,-1,goal"]
+    problem = problem_of("s,a,r,sp", rows, 5)
+    assert (arrivals(problem)[1], arrivals(problem, certain=True)[1]) == ("END", "UNKNOWN")
+    problem = problem_of("s,a,r,sp", rows, 5, {"ends": "terminal"})
+    assert arrivals(problem, certain=True) == {0: "a", 1: "END"}
+
+
+@pytest.mark.parametrize(("stationary", "used"), [(False, [0]), (True, [0, 1])])
+def test_steps_past_the_horizon_are_samples_only_when_pooled(stationary, used):
+    problem = problem_of("episode,s,a,r", ["1,a,x,1", "1,b,x,5"], 1, stationary=stationary)
+    assert problem.rows().tolist() == used
+    assert problem.episodes().rewards.tolist() == [[1]]
+
+
+def test_option_decisions_keep_their_durations_and_ends():
+    rows = ["1,a,o,2,3,b,0,0", "1,b,p,1,1,c,1,0", "2,a,o,1,2,b,0,1", "3,a,p,1,2,a,0,0"]
+    header = "episode,state,option,utility,duration,next_state,terminated,truncated"
+    problem = problem_of(header, [*rows, "3,a,o,9,9,c,1,0"], 5)
+    episodes = problem.option_episodes()
+    assert episodes.durations.tolist() == [[3, 1], [2, 0], [2, 0]]
+    assert episodes.states.tolist() == [[0, 1, problem.end], [0, 1, 1], [0, 0, 0]]
+    assert episodes.terminated.tolist() == [True, False, False]
+    assert episodes.unfinished.tolist() == [False, True, False]
+
+
+def test_options_are_matched_by_label_and_a_dead_end_gets_the_unknown_choice():
+    options = hj.Options(np.eye(2)[[[1], [0]]], np.ones((2, 1)), initiation=[[True], [False]])
+    saved = Saved(options=options, state_labels=["b", "a"], action_labels=[7, 3])
+    problem = problem_of("episode,s,a,r", ["1,a,3,0", "1,b,7,0"], 2, options=saved)
+    assert (problem.log.states, problem.log.actions) == (("b", "a"), ("7", "3"))
+    assert (problem.log.state.tolist(), problem.log.action.tolist()) == ([1, 0], [1, 0])
+    assert problem.task.options.initiation[0, :2].tolist() == [[True, False], [False, True]]
+    with pytest.raises(ValueError, match=r"row 0.*'a' is not one of the 2 states of the options"):
+        problem_of("episode,s,a,r", ["1,a,0,0"], 2, options=options)
+
+
+@pytest.mark.parametrize(
+    ("keywords", "message"),
+    [
+        ({"reward_range": (0, 1)}, r"row 1.*column 'r'.* is 2, outside --reward-range 0 1"),
+        ({"return_range": (0, 2.5)}, r"row 0.*is 3, outside --return-range 0 2.5"),
+        ({"reward_range": (3, 0)}, "must not exceed its upper end"),
+        ({"start": "z"}, "the start state 'z' is not in"),
+        ({"horizon": 0}, "horizon is 0"),
+        ({"horizon": 10**12}, r"1,000,000,000,000 steps, 2 states and 1 actions needs [\d.]+ PB"),
+    ],
+)
+def test_a_declaration_that_the_log_contradicts_is_refused(keywords, message):
+    with pytest.raises(ValueError, match=message):
+        problem_of("episode,s,a,r", ["1,a,x,1", "1,b,x,2"], **{"horizon": 2} | keywords)
