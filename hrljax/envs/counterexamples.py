@@ -7,6 +7,7 @@ import numpy as np
 from jax import Array
 
 from hrljax.core import MDP, Options, Sparse, checks
+from hrljax.core.checks import Table
 
 
 def hard_instance(
@@ -16,6 +17,7 @@ def hard_instance(
     actions: int = 2,
     decisions: int = 3,
     gap: Any = 0.1,
+    least_gap: Any = None,
 ) -> tuple[MDP, Options]:
     """A member of the family behind the lower bound (Theorem 2), to use with uniform behaviour.
 
@@ -33,14 +35,19 @@ def hard_instance(
         actions: B, which is also the number of options.
         decisions: z, from 1 to n. Options stop only in bandit states, before step z.
         gap: tau, up to 1/2. After the best action, a fall is good with chance 1/2 + tau.
+        least_gap: if given, tau is drawn uniformly on a log scale between this and `gap`. No one
+            gap is hard for every size of dataset, but this mixture is.
     """
     steps = checks.whole_number("steps", steps, least=2)
     states = checks.whole_number("states", states)
     actions = checks.whole_number("actions", actions, least=2)
     if (decisions := checks.whole_number("decisions", decisions)) > steps:
         raise ValueError(f"decisions is {decisions}, but must not exceed steps, which is {steps}")
-    gap = checks.shaped("gap", gap)
-    gap = checks.checked("gap", (), (gap > 0) & (gap <= 0.5), gap, "is {}, not in (0, 1/2]")
+    gap = _read_gap("gap", gap)
+    key, gap_key = jax.random.split(key)
+    if least_gap is not None:
+        share = checks.as_table("key", jax.random.uniform(gap_key))
+        gap = gap**share * _read_gap("least_gap", least_gap) ** (1 - share)
 
     step, state = np.arange(2 * steps + 1)[:, None, None], np.arange(states + 2)[None, :, None]
     action, bandit = np.arange(actions)[None, None], state < states
@@ -55,6 +62,11 @@ def hard_instance(
     mdp = MDP(Sparse(places, chances), reward, bandit.ravel() / states, 2 * steps + 1)
     plays = action * choosing  # [H, S + 2, O]
     return mdp, Options(np.eye(actions)[plays], np.broadcast_to(choosing, plays.shape) * 1.0)
+
+
+def _read_gap(name: str, value: Any) -> Table:
+    gap = checks.shaped(name, value)
+    return checks.checked(name, (), (gap > 0) & (gap <= 0.5), gap, "is {}, not in (0, 1/2]")
 
 
 def coverage_example(epsilon: Any = 0.1, horizon: int = 1) -> tuple[MDP, Options]:

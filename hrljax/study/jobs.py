@@ -27,12 +27,15 @@ class Program(eqx.Module):
     learners: tuple[Learners, ...]
     episodes: tuple[int, ...] = eqx.field(static=True)
     kind: Any = eqx.field(static=True)
+    theory: bool = eqx.field(static=True)
 
     def trial(self, world: Array, replicate: Array) -> Trial:
         """All that a replicate draws comes from its number, whichever chunk it is in."""
         key = jax.random.fold_in(self.root, replicate)
         mdp, options, behaviour = self.worlds.member(world).draw(key)
-        return Trial(stream(key, "kind"), mdp, options, behaviour, self.learners, self.episodes)
+        return Trial(
+            stream(key, "kind"), mdp, options, behaviour, self.learners, self.episodes, self.theory
+        )
 
 
 def start(program: Program, world: Array, replicate: Array, state: list[Array]) -> list[Array]:
@@ -113,7 +116,9 @@ def build_jobs(study: Study, grid: Grid) -> list[Job]:
                 _check(study, problem, sorted_learners[-1], learners[first], grid.learners[first])
     jobs = []
     for members, family in _world_families([recipe for recipe, _ in worlds], root):
-        program = Program(root, family, tuple(sorted_learners), tuple(study.episodes), kind)
+        program = Program(
+            root, family, tuple(sorted_learners), tuple(study.episodes), kind, study.theory
+        )
         settings = np.add.outer(np.array(members) * len(learners), order).ravel()
         place = "; ".join(str(variant) for variant in grid.worlds[members[0]] if variant)
         jobs.append(Job(program, settings, f"running {place}"))

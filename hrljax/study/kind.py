@@ -61,6 +61,7 @@ class Trial(eqx.Module):
     behaviour: Policy | None
     learners: tuple[Learners, ...]
     episodes: tuple[int, ...] = eqx.field(static=True)
+    theory: bool = eqx.field(static=True, default=False)
 
 
 class Kind(Protocol):

@@ -13,6 +13,8 @@ NAMES = {
         "icu_sepsis": "hrljax.envs:icu_sepsis",
         "random_dense": "hrljax.envs:random_dense",
         "random_garnet": "hrljax.envs:random_garnet",
+        "hard_instance": "hrljax.envs:hard_instance",
+        "coverage_example": "hrljax.envs:coverage_example",
         "gymnasium": "hrljax.study.adapters:gymnasium",
     },
     "options": {
@@ -21,10 +23,15 @@ NAMES = {
     "behaviour": {
         "uniform": "hrljax.behaviours:uniform",
         "epsilon_optimal": "hrljax.behaviours:epsilon_optimal",
+        "softmax": "hrljax.behaviours:softmax",
+        "always": "hrljax.behaviours:always",
         "sepsis_expert": "hrljax.envs:sepsis_expert",
     },
     # Learners are listed by the kind of study that runs them.
     "offline": {
         "pevio": "hrljax.offline:PEVIO",
+        "pevio_paper": "hrljax.offline:PEVIO.paper",
+        "pevio_safe": "hrljax.offline:PEVIO.safe",
+        "action_pevio": "hrljax.offline:ActionPEVIO",
     },
 }

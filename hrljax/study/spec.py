@@ -34,6 +34,7 @@ class Study(BaseModel):
     replicates: Annotated[int, Field(ge=1, lt=2**31)]
     episodes: Annotated[list[Annotated[int, Field(ge=1, le=2**53)]], Field(min_length=1)]
     float64: bool = False
+    theory: bool = False
     environment: Annotated[list[Table], Field(min_length=1)]
     options: list[Table] = []
     behaviour: list[Table] = []
