@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 
 from hrljax.core import MDP, Episodes, Options, Policy, Task
+from hrljax.core.memory import require_memory
 from hrljax.offline import ActionPEVIO
 from hrljax.planning import evaluate, occupancy, solve
 from hrljax.sampling import simulate
@@ -20,6 +21,9 @@ from hrljax.study.spec import Study
 from hrljax.theory import quantities
 from hrljax.theory.coverage import same_options
 from hrljax.theory.offline import weighted_penalty
+
+# The least that an episode stores of each step.
+_BYTES_PER_STEP = 17
 
 VARIABLES = {
     "value": Variable("true value of the learned policy"),
@@ -36,6 +40,12 @@ def check(study: Study, mdp: MDP, options: Options, behaviour: Policy | None, le
         raise ValueError(f"{type(learner).__name__} has no method fit(task, data, key)")
     task = Task.of(mdp, options)
     task.check_undiscounted()
+    if offline_data.counts_needed(learner, task) is None:
+        require_memory(
+            f"This learner takes episodes, not counts, and simulating {study.episodes[-1]:,}",
+            study.episodes[-1] * mdp.horizon * _BYTES_PER_STEP,
+            "use fewer episodes, or only learners that take counts",
+        )
     if behaviour is None or options.is_primitive or same_options(options, behaviour.options):
         return
 
