@@ -38,6 +38,16 @@ def per_step(prepare: Callable[..., T], *tables: Array) -> Callable[[Step], T]:
     return lambda step: prepare(*(at_step(table, step) for table in tables))
 
 
+def computed_once(table: Array) -> Array:
+    """The same floats, which XLA will store for their several readers rather than compute again.
+
+    On a CPU it copies cheap arithmetic into every kernel that reads the result, even into a
+    gather, which repeats it for each index. jax 0.10 ignores a barrier there, but no version
+    copies a division, so the table is divided by a 1 that the simplifier cannot see.
+    """
+    return table / jnp.where(jnp.isnan(table), table, 1)
+
+
 def fold(combine: Any, table: Array, axis: int) -> Array:
     """Reduce along an axis with a ufunc such as `jnp.add` or `jnp.maximum`.
 

@@ -90,7 +90,7 @@ class Batched:
             "return less from the function, or pass fewer items at a time",
         )
         key = traced, *local_devices()
-        if key not in self._plans or self._plans[key].count < count:
+        if key not in self._plans or self._plans[key].batch_size < count:
             self._plans[key] = plan_chunks(
                 call, mapped, shared, count, item, self.memory, self.chunk
             )

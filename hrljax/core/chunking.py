@@ -9,7 +9,7 @@ from hrljax.core.memory import MemoryLimitError, default_device, format_bytes, f
 from hrljax.core.programs import Call, Footprint, Program, compile_block
 
 # The most that a chunk's busiest array should take on a CPU. Beyond it a core leaves its cache.
-_CACHE_BYTES = 2**16
+_CACHE_BYTES = 2**18
 # What one call reads and writes on a CPU: enough to hide Python, and little enough to be reused.
 _BLOCK_BYTES = 2**23
 _BLOCKS_PER_CORE = 4
@@ -20,7 +20,7 @@ class Plan(NamedTuple):
 
     program: Program
     threads: int
-    count: int  # the batch size that it was made for
+    batch_size: int  # what it was made for
 
     @property
     def items_per_round(self) -> int:
@@ -63,7 +63,7 @@ def plan_chunks(
     share = -(-count // (threads * len(devices)))
     guess = item.inputs + item.outputs + 4 * item.largest
     if chunk is None:
-        chunk = _CACHE_BYTES // item.busiest if on_cpu else share
+        chunk = _power_of_two(_CACHE_BYTES // item.busiest) if on_cpu else share
         chunk = min(chunk, _power_of_two(budget // (threads * guess)))
     chunk = _even_split(share, chunk)
     chunks = 1

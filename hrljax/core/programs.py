@@ -15,6 +15,7 @@ from hrljax.core.stacking import is_key
 
 # A prime that is no other axis's length, so the arrays that grow with the batch stand out.
 _PROBE = 7919
+_SLICING = ("dynamic_slice", "dynamic_update_slice", "gather", "scatter", "scatter-add")
 _compiled: weakref.WeakKeyDictionary[Any, dict[Sharding, "Program"]] = weakref.WeakKeyDictionary()
 
 
@@ -137,8 +138,10 @@ def footprint(traced: Any) -> Footprint:
             inner = list(jaxprs_in_params(equation.params))
             for body in inner:
                 yield from arrays(body, depth + (equation.primitive.name in ("scan", "while")))
+            # Reading or writing a slice leaves the rest of an array out of the cache.
+            sliced = inner or equation.primitive.name in _SLICING
             for variable in (*equation.invars, *equation.outvars):
-                yield 0 if inner else depth, per_item(variable)
+                yield 0 if sliced else depth, per_item(variable)
 
     found = [(0, 1), *arrays(traced.jaxpr, 0)]
     largest = max(size for _, size in found)

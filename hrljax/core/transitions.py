@@ -7,6 +7,7 @@ dynamics are stationary. Value tables have the state last, which is the axis tha
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -93,13 +94,25 @@ class Sparse(Record):
 
         def expect(step: Step, values: Array) -> Array:
             successor, probability = successor_at(step), probability_at(step)  # [B, A, S]
+            *rows, states = values.shape
+            # One flat gather gives the result's own layout, and so fuses with the sum.
+            row = np.arange(0, values.size, states).reshape(*rows, 1, 1)
+            row = row.astype(np.int32 if values.size < 2**31 else int)
 
             def weighted(successor: Array, probability: Array) -> Array:
-                reached = lookup(values, successor)
-                return reached * jnp.broadcast_to(probability, reached.shape)
+                leading = tuple(range(len(rows)))
+                reached = lookup(values.ravel(), jnp.expand_dims(successor, leading) + row)
+                return reached * jnp.expand_dims(probability, leading)
 
             if len(successor) > UNROLLED:
-                return weighted(successor, probability).sum(-3)
+                # A loop keeps memory at the size of the result, and beats a sum over the axis.
+                total, _ = jax.lax.scan(
+                    lambda total, outcome: (total + weighted(*outcome), None),
+                    weighted(successor[0], probability[0]),
+                    (successor[1:], probability[1:]),
+                    unroll=8,
+                )
+                return total
             first, *others = map(weighted, successor, probability)
             return sum(others, first)
 

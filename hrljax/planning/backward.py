@@ -17,7 +17,15 @@ import jax.numpy as jnp
 from jax import Array
 
 from hrljax.core import MDP, Options
-from hrljax.core.arrays import UNROLLED, Step, at_step, contract, fold, masked_max, per_step
+from hrljax.core.arrays import (
+    UNROLLED,
+    Step,
+    computed_once,
+    contract,
+    fold,
+    masked_max,
+    per_step,
+)
 from hrljax.core.options import next_clock
 from hrljax.core.transitions import Dense
 
@@ -29,26 +37,36 @@ Decide = Callable[[Step, Array], Array]
 
 
 def backward_pass(
-    backup: Backup, decide: Decide, options: Options, terminal: Array, horizon: int, final: Array
+    backup: Backup,
+    decide: Decide,
+    options: Options,
+    terminal: Array,
+    horizon: int,
+    final: Array,
+    *,
+    masked: bool = False,
 ) -> tuple[Array, Array]:
     """Run the recursion from the scalar `final` value at the horizon, which sets the float type.
 
     The hooks must give terminal states their value; the pass only makes options stop there.
 
     Returns:
-        V as `[H + 1, S]`, and Q as `[H, S, O]` with unavailable options not yet masked.
+        V as `[H + 1, S]`, and Q as `[H, S, O]`: if `masked`, `-inf` where an option cannot start.
     """
+    available_at = per_step(jnp.transpose, options.initiation)
     one_step = options.longest_duration(horizon) == 1
     stopping = options.stopping(horizon, terminal, final.dtype)
 
     def step_back(arrival: Array, step: Array) -> tuple[Array, Any]:
         running = backup(step, arrival)
         value = decide(step, running[0])
-        arrival = value[None, None]
-        if not one_step:
-            stop = stopping(step)
-            arrival = stop * arrival + (1 - stop) * next_clock(running)
-        return arrival, (value, running[0])
+        if one_step:
+            arrival = value[None, None]
+        else:
+            value, stop = computed_once(value), stopping(step)
+            arrival = stop * value[None, None] + (1 - stop) * next_clock(running)
+        q = jnp.where(available_at(step), running[0], -jnp.inf) if masked else running[0]
+        return arrival, (value, q)
 
     kinds = (1, 1) if one_step else (options.num_clocks(horizon), options.num_options)
     last = jnp.full((*kinds, options.num_states), final)
@@ -71,22 +89,28 @@ def exact_backup(mdp: MDP, options: Options) -> Backup:
     reward_at = per_step(jnp.transpose, mdp.mean_reward)
     average = action_average(options, mdp.horizon, mdp.dtype)
     if _worth_folding(mdp, options):
-        moves = option_moves(mdp, options, 0)
+        # Whole vector registers spare each product a scalar tail, a fifth of its time.
+        states = mdp.num_states
+        moves = jnp.pad(_option_moves(mdp, options), ((0, 0), (0, 0), (0, -states % 8)))
         paid_at = per_step(lambda reward: average(0, reward.T[None, None]), mdp.mean_reward)
-        return lambda step, arrival: paid_at(step) + contract("oxs,cox->cos", moves, arrival)
+        return lambda step, arrival: (
+            paid_at(step) + contract("cox,oxs->cos", arrival, moves)[..., :states]
+        )
     expect = mdp.transition.expectation()
 
     def backup(step: Step, arrival: Array) -> Array:
-        return average(step, reward_at(step)[None, None] + mdp.discount * expect(step, arrival))
+        expected = mdp.discount * expect(step, arrival)
+        running = average(step, reward_at(step)[None, None] + expected)
+        return running if isinstance(mdp.transition, Dense) else computed_once(running)
 
     return backup
 
 
-def option_moves(mdp: MDP, options: Options, step: Step) -> Array:
-    """`[O, next state, state]` discounted dynamics under each Markov option, in a dense model."""
+def _option_moves(mdp: MDP, options: Options) -> Array:
+    """`[O, next state, state]` discounted dynamics under each option, where `_worth_folding`."""
     assert isinstance(mdp.transition, Dense)
-    policy = mdp.discount * at_step(options.policy, step)[0].transpose(1, 2, 0).astype(mdp.dtype)
-    columns = at_step(mdp.transition.columns, step)
+    policy = mdp.discount * options.policy[0, 0].transpose(1, 2, 0).astype(mdp.dtype)
+    columns = mdp.transition.columns[0]
     if mdp.num_actions > UNROLLED:
         return contract("oas,xas->oxs", policy, columns)
     return fold(jnp.add, policy[:, None] * columns[None], 2)

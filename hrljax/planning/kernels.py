@@ -7,7 +7,7 @@ import numpy as np
 from jax import Array
 
 from hrljax.core import MDP, Options, checks
-from hrljax.core.arrays import Step, at_step, contract
+from hrljax.core.arrays import Step, at_step, computed_once, contract, fold, per_step
 from hrljax.core.compatibility import check_options
 from hrljax.core.memory import require_memory
 from hrljax.core.transitions import Dense
@@ -104,23 +104,33 @@ def _backward_kernels(mdp: MDP, options: Options, durations: int) -> tuple[Array
     That makes each start step one wide matrix product instead of D small ones.
     """
     horizon, states = mdp.horizon, mdp.num_states
-    clocks = np.arange(durations)
+    clocks = np.arange(durations, dtype=np.int32)
     limits = np.array([min(limit or horizon, horizon) for limit in options.max_duration])
     within_limit = (clocks[None] < limits[:, None])[:, :, None]
 
+    def moves_of(policy: Array, probability: Array) -> Array:
+        weights = mdp.discount * jnp.swapaxes(policy[0], 0, 1).astype(mdp.dtype)  # [O, S, A]
+        return computed_once(fold(jnp.add, weights[..., None] * probability[None], 2))
+
+    moves_at = per_step(moves_of, options.policy, mdp.transition.probability)
+
     def step_back(later: Array, step: Array) -> tuple[Array, tuple[Array, Array]]:
         # `later[o, s, (d, x)]`: started in s one step later, the option arrives in x after d + 1.
-        policy = at_step(options.policy, step)[0].astype(mdp.dtype)
-        moves = mdp.discount * contract(
-            "soa,sax->osx", policy, at_step(mdp.transition.probability, step)
-        )
+        moves = moves_at(step)
         stop_next = at_step(options.termination, step + 1)[0].T.astype(mdp.dtype)
         going_on = moves * jnp.where(mdp.terminal[None], 0, 1 - stop_next)[:, None]
-        arrives = jnp.concatenate([moves, contract("osy,oyx->osx", going_on, later)], axis=-1)
+        longer = contract("osy,oyx->osx", going_on, later)
+        arrives = jnp.concatenate([moves, longer[..., :-states]], axis=-1)
         stop = jax.vmap(lambda clock: _stop_chance(mdp, options, step, clock), out_axes=1)(clocks)
-        arrivals = jnp.swapaxes(arrives, 0, 1).reshape(states, -1, durations, states)
-        stops, survives = (jnp.where(within_limit, chance, 0)[None] for chance in (stop, 1 - stop))
-        return arrives[..., :-states], (arrivals * stops, arrivals * survives)
+        # Transposing each step's part costs little. Transposing the whole would double the time.
+        arrivals = jnp.swapaxes(arrives, 0, 1).reshape(states, -1, durations * states)
+        stops, survives = (
+            computed_once(jnp.where(within_limit, chance, 0)).reshape(1, -1, durations * states)
+            for chance in (stop, 1 - stop)
+        )
+        return arrives, (arrivals * stops, arrivals * survives)
 
-    nothing = jnp.zeros((options.num_options, states, (durations - 1) * states), mdp.dtype)
-    return jax.lax.scan(step_back, nothing, jnp.arange(horizon, dtype=jnp.int32), reverse=True)[1]
+    nothing = jnp.zeros((options.num_options, states, durations * states), mdp.dtype)
+    _, kernels = jax.lax.scan(step_back, nothing, jnp.arange(horizon, dtype=np.int32), reverse=True)
+    shape = (horizon, states, options.num_options, durations, states)
+    return kernels[0].reshape(shape), kernels[1].reshape(shape)

@@ -86,8 +86,8 @@ def _solve_flat(mdp: MDP) -> Solution:
 def _solve(mdp: MDP, options: Options, final: Array) -> Solution:
     best = _exact_values(mdp, options, best_available(options), final)
     # With the state last, the search for the best option is vectorised.
-    q, available = jnp.swapaxes(best.q, 1, 2), jnp.swapaxes(options.initiation, 1, 2)
-    return Solution(best.value, best.values, best.q, options, best_index(q, available, axis=1))
+    best_option = best_index(jnp.swapaxes(best.q, 1, 2), jnp.bool_(True), axis=1)
+    return Solution(best.value, best.values, best.q, options, best_option)
 
 
 @jax.jit
@@ -97,8 +97,9 @@ def _evaluate(mdp: MDP, policy: Policy, final: Array) -> Evaluation:
 
 def _exact_values(mdp: MDP, options: Options, decide: Decide, final: Array) -> Evaluation:
     backup = exact_backup(mdp, options)
-    values, q = backward_pass(backup, decide, options, mdp.terminal, mdp.horizon, final)
+    values, q = backward_pass(
+        backup, decide, options, mdp.terminal, mdp.horizon, final, masked=True
+    )
     # `final` is NaN if traced input was bad, and the masks can hide that from `values[0]`.
     value = contract("s,s->", mdp.initial, values[0]) + final
-    q = jnp.where(jnp.swapaxes(options.initiation, 1, 2), jnp.swapaxes(q, 1, 2), -jnp.inf)
-    return Evaluation(value, values, jnp.swapaxes(q, 1, 2))
+    return Evaluation(value, values, q)

@@ -1,5 +1,8 @@
 """Random bits and inverse-CDF sampling, written so that XLA fuses them into a simulation step."""
 
+import functools
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -32,12 +35,14 @@ def threefry(seed: Array, first: Array, second: Array) -> tuple[Array, Array]:
     return x, y
 
 
-def draws(seed: Array, episodes: Array, step: Array | int, count: int) -> tuple[Array, ...]:
-    """`count` independent draws for each episode number. They depend on no other episode."""
+def draws(seed: Array, episodes: Array, steps: Array, count: int) -> tuple[Array, ...]:
+    """`count` tables of independent draws, `[steps, episodes]`, from uint32 numbers of both."""
     blocks = (count + 1) // 2
-    first_block = jnp.asarray(step, np.uint32) * np.uint32(blocks)
-    pairs = (threefry(seed, episodes, first_block + np.uint32(block)) for block in range(blocks))
-    return tuple(word >> np.uint32(1) for pair in pairs for word in pair)[:count]
+    words: list[Array] = []
+    for block in range(blocks):
+        counter = steps[:, None] * np.uint32(blocks) + np.uint32(block)
+        words += threefry(seed, episodes[None], counter)
+    return tuple(word >> np.uint32(1) for word in words[:count])
 
 
 def threshold(chance: Array) -> Array:
@@ -58,10 +63,29 @@ def thresholds(probability: Array) -> Array:
 
 
 def pick(table: Array, draw: Array, *row: Array) -> Array:
-    """The outcome of each draw in its row of a table of thresholds, by bisection."""
-    outcomes = table.shape[-1]
-    passed = jnp.zeros(draw.shape, np.int32)
-    for bit in reversed(range((outcomes - 1).bit_length())):
-        probe = jnp.minimum(passed + (2**bit - 1), outcomes - 1)
-        passed = jnp.where(draw >= entry(table, *row, probe), probe + 1, passed)
-    return passed
+    """The outcome of each draw in its row of a table of thresholds."""
+
+    def passed(outcome: Array) -> Array:
+        return draw >= entry(table, *row, outcome)
+
+    return count_leading(passed, table.shape[-1], draw.shape, unroll=bool(row))
+
+
+def count_leading(
+    holds: Callable[[Array], Array], length: int, shape: tuple[int, ...], *, unroll: bool = False
+) -> Array:
+    """Bisect for the first position at which `holds` fails, as it must at the last and later.
+
+    Unrolling suits a search inside another loop. Elsewhere a loop compiles sooner, and keeps XLA
+    from computing what `holds` reads again for every probe.
+    """
+    bits = (length - 1).bit_length()
+
+    def probe(done: Array | int, count: Array) -> Array:
+        position = jnp.minimum(count + (np.int32(1) << bits - 1 - done) - 1, length - 1)
+        return jnp.where(holds(position), position + 1, count).astype(np.int32)
+
+    count = jnp.zeros(shape, np.int32)
+    if unroll:
+        return functools.reduce(lambda count, done: probe(done, count), range(bits), count)
+    return jax.lax.fori_loop(np.int32(0), np.int32(bits), probe, count)

@@ -13,7 +13,7 @@ from hrljax.core.arrays import at_step, per_step
 from hrljax.core.compatibility import check_policy
 from hrljax.core.memory import require_memory
 from hrljax.core.transitions import entry
-from hrljax.sampling.draws import draws, pick, threshold, thresholds
+from hrljax.sampling.draws import count_leading, draws, pick, threshold, thresholds
 
 # `play(seed, choice, numbers)`: from two uint32 words, an `[H or 1, S, O]` choice table and `[K]`
 # uint32 episode numbers, those episodes.
@@ -91,12 +91,8 @@ def simulator(mdp: MDP, options: Options) -> Simulator:
     def play(seed: Array, choice: Array, numbers: Array) -> Episodes:
         choice_at = per_step(thresholds, choice)
 
-        def draws_at(step: Array | int) -> dict[str, Array]:
-            return dict(zip(uses, draws(seed, numbers, step, len(uses)), strict=True))
-
-        def advance(carry: tuple[_Walker, dict[str, Array]], step: Array) -> tuple[tuple, tuple]:
-            # The draws are carried, or XLA would compute them again inside every gather.
-            walker, draw = carry
+        def advance(walker: _Walker, row: tuple[Array, dict[str, Array]]) -> tuple[_Walker, tuple]:
+            step, draw = row
             state = walker.state
             chosen = pick(choice_at(step), draw["option"], state)
             walker = walker._replace(option=jnp.where(walker.deciding, chosen, walker.option))
@@ -115,13 +111,16 @@ def simulator(mdp: MDP, options: Options) -> Simulator:
                 stops = draw["stop"] < threshold(chance)
                 clock = jnp.where(stops, 0, jnp.minimum(walker.clock + 1, clocks - 1))
                 walker = walker._replace(clock=clock, deciding=stops)
-            return (walker._replace(state=arrival), draws_at(step + 1)), record
+            return walker._replace(state=arrival), record
 
-        # The start has the draws of a step that is never played.
-        start = pick(start_table, draws_at(horizon + 1)["option"])
+        # Drawn before the loop, or XLA would compute them again inside every gather. The start
+        # state takes a draw of step H, which is never played.
+        steps = jnp.arange(horizon + 1, dtype=np.uint32)
+        drawn = dict(zip(uses, draws(seed, numbers, steps[:-1], len(uses)), strict=True))
+        start = pick(start_table, draws(seed, numbers, steps[-1:], len(uses))[0][0])
         zeros = jnp.zeros_like(start)
-        carry = _Walker(start, zeros, zeros, jnp.ones(start.shape, bool)), draws_at(0)
-        (last, _), records = jax.lax.scan(advance, carry, jnp.arange(horizon, dtype=np.int32))
+        walker = _Walker(start, zeros, zeros, jnp.ones(start.shape, bool))
+        last, records = jax.lax.scan(advance, walker, (steps[:-1].astype(np.int32), drawn))
         return _as_episodes(mdp, last.state, *records)
 
     return play
@@ -137,13 +136,25 @@ def _as_episodes(
     decisions: Array,
 ) -> Episodes:
     """Episodes from `[H, K]` records, with the steps in terminal states blanked."""
-    live = ~entry(mdp.terminal, states)
+    states = jnp.concatenate([states, last[None]])
+    lengths = _steps_before_terminal(mdp.terminal, states)
+    live = jnp.arange(mdp.horizon, dtype=np.int32)[:, None] < lengths[None]
     return Episodes.unchecked(
-        states=jnp.concatenate([states, last[None]]).T,
+        states=states.T,
         actions=jnp.where(live, actions, 0).T,
         rewards=rewards.T,
         option_ids=jnp.where(live, ids, 0).T,
         decisions=(decisions & live).T,
-        lengths=live.sum(0, dtype=np.int32),
+        lengths=lengths,
         terminated=entry(mdp.terminal, last),
     )
+
+
+def _steps_before_terminal(terminal: Array, states: Array) -> Array:
+    """Each episode's length, from `[H + 1, K]` states. Terminal states absorb, so bisect."""
+    horizon, episode = len(states) - 1, jnp.arange(states.shape[1], dtype=np.int32)
+
+    def is_live(step: Array) -> Array:
+        return (step < horizon) & ~entry(terminal, entry(states, step, episode))
+
+    return count_leading(is_live, horizon + 1, episode.shape)
