@@ -1,12 +1,15 @@
-"""`python -m benchmarks [WORD ...]`: run the workloads whose names hold any of the words."""
+"""`python -m benchmarks [WORD ...]`: race the workloads whose names hold any of the words."""
 
+import argparse
 import importlib
-import sys
 from pathlib import Path
 
+import jax
+
+from benchmarks import report
 from benchmarks.harness import Workload, measure
 
-# Every module here that has a `WORKLOADS` list is part of the table.
+# The others here (growth, scale, logs and the reproductions) are commands of their own.
 MODULES = sorted(
     path.stem
     for path in Path(__file__).parent.glob("[!_]*.py")
@@ -15,15 +18,28 @@ MODULES = sorted(
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("words", nargs="*")
+    parser.add_argument("--device", choices=["cpu", "gpu"], default="cpu", help="for our side")
+    parser.add_argument("--seconds", type=float, default=5, help="of timing for each row")
+    parser.add_argument("--out", type=Path, default=Path("runs/bench"))
+    arguments = parser.parse_args()
+    jax.config.update("jax_default_device", arguments.device)
     workloads: list[Workload] = [
         workload
         for module in MODULES
         for workload in importlib.import_module(f"benchmarks.{module}").WORKLOADS
     ]
-    for workload in workloads:
-        if len(sys.argv) == 1 or any(word in workload.name for word in sys.argv[1:]):
-            timing = measure(workload)
-            print(workload.name, workload.peer, timing, f"{timing.ratio:.2f}x", flush=True)
+    chosen = [w for w in workloads if any(word in w.name for word in arguments.words or [""])]
+    if not chosen:
+        parser.error(f"no workload matches. They are: {'; '.join(w.name for w in workloads)}")
+    print(report.machine(), report.HEADER, sep="\n\n", flush=True)
+    rows = []
+    for workload in chosen:
+        rows.append((workload, measure(workload, arguments.seconds)))
+        print(report.line(*rows[-1]), flush=True)
+    report.save(rows, arguments.out)
+    print(f"\nThe table and its figure are in {arguments.out}")
 
 
 if __name__ == "__main__":

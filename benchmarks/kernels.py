@@ -3,6 +3,9 @@
 from functools import partial
 from typing import Any
 
+import chex
+import jax
+import jax.numpy as jnp
 import numpy as np
 from numpy.testing import assert_allclose
 
@@ -50,7 +53,21 @@ def kernels(horizon: int, states: int, actions: int, options: int, durations: in
     )
 
 
+def kernels_floor(horizon: int, states: int, actions: int, options: int, durations: int) -> Race:
+    """Beside the least that JAX must do: write two new arrays of that size."""
+    shape = (horizon, states, options, durations, states)
+    write = jax.jit(lambda fill: (jnp.full(shape, fill), jnp.full(shape, 1 - fill)))
+    return Race(
+        kernels(horizon, states, actions, options, durations).ours,
+        lambda: write(np.float32(0.25)),
+        lambda ours, written: chex.assert_trees_all_equal_shapes(
+            (ours.stop, ours.survive), written
+        ),
+    )
+
+
 WORKLOADS = [
     Workload("kernels, D=10", "NumPy", 1.5, partial(kernels, 30, 50, 4, 6, 10)),
     Workload("kernels, D=30", "NumPy", 1.5, partial(kernels, 30, 50, 4, 6, 30)),
+    Workload("kernels, D=30", "floor: one write", None, partial(kernels_floor, 30, 50, 4, 6, 30)),
 ]

@@ -4,6 +4,7 @@ import warnings
 from functools import partial
 from typing import Any
 
+import jax
 import numba
 import numpy as np
 import quantecon
@@ -114,6 +115,17 @@ def flat(count: int, states: int, actions: int, horizon: int, *, varying: bool =
     )
 
 
+def flat_floor(count: int, states: int, actions: int, horizon: int) -> Race:
+    """Time-varying planning beside the least that it must do: read the model once."""
+    mdps = stacked_models(*dense_arrays(count, horizon, states, actions), horizon)
+    read = jax.jit(lambda mdps: mdps.transition.columns.sum((1, 2, 3, 4)))
+    return Race(
+        lambda: hj.batched(hj.solve)(mdps),
+        lambda: read(mdps),
+        lambda _, total: assert_allclose(total, horizon * states * actions, rtol=1e-3),
+    )
+
+
 def flat_quantecon(count: int, states: int, actions: int, horizon: int) -> Race:
     transition, reward = dense_arrays(count, 1, states, actions)
     mdps = stacked_models(transition, reward, horizon)
@@ -169,5 +181,8 @@ WORKLOADS = [
     Workload("planning, flat", "QuantEcon", 25, partial(flat_quantecon, 1024, 50, 4, 50)),
     Workload("planning, 6 options", "numba", 2, partial(with_options, 1024, 50, 4, 50, 6)),
     Workload("planning, time-varying", "numba", 0.8, partial(flat, 256, 50, 4, 50, varying=True)),
+    Workload(
+        "planning, time-varying", "floor: one read", None, partial(flat_floor, 256, 50, 4, 50)
+    ),
     Workload("planning, sparse Taxi", "QuantEcon", 2.5, partial(sparse_taxi, 200), x64=True),
 ]

@@ -1,3 +1,4 @@
+import chex
 import jax
 import numpy as np
 import pytest
@@ -40,3 +41,19 @@ def test_frequencies_match_occupancies(form):
     assert abs(returns.mean() - value) < 4 * returns.std() / np.sqrt(EPISODES)
     assert_array_equal(live, ~problem.terminal[state])
     assert_array_equal(episodes.terminated, problem.terminal[episodes.states[:, -1]])
+
+
+def test_more_episodes_never_change_the_earlier_ones():
+    problem = random_problem(3)
+    many, few = (
+        hj.simulate(jax.random.key(1), problem.mdp, problem.policy, n) for n in (EPISODES, 7)
+    )
+    chex.assert_trees_all_equal(many.first(7), few)
+
+
+def test_one_successor_with_two_rewards():
+    twice = hj.Sparse([[[0, 0]]], [[[0.5, 0.5]]])
+    mdp = hj.MDP(twice, hj.OutcomeReward([[[-1, -100]]]), 0, horizon=1)
+    rewards = hj.simulate(jax.random.key(0), mdp, hj.behaviours.uniform(mdp), 100).rewards
+    assert set(np.unique(rewards)) == {-1, -100}
+    assert hj.solve(mdp).value == -50.5
