@@ -2,7 +2,21 @@
 
 from hrljax.offline.action_pevio import ActionPEVIO
 from hrljax.offline.cautious import CautiousModel
+from hrljax.offline.evaluation import Estimate, estimate, lower_bound
 from hrljax.offline.fit import Fit, OfflineLearner
 from hrljax.offline.pevio import PEVIO, EstimatedOptions
+from hrljax.offline.tuning import Tuned, TunedFit
 
-__all__ = ["PEVIO", "ActionPEVIO", "CautiousModel", "EstimatedOptions", "Fit", "OfflineLearner"]
+__all__ = [
+    "PEVIO",
+    "ActionPEVIO",
+    "CautiousModel",
+    "Estimate",
+    "EstimatedOptions",
+    "Fit",
+    "OfflineLearner",
+    "Tuned",
+    "TunedFit",
+    "estimate",
+    "lower_bound",
+]

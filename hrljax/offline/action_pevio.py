@@ -9,7 +9,7 @@ from jax import Array
 
 from hrljax.confidence import Width
 from hrljax.confidence.widths import read_width, width_name
-from hrljax.core import Counts, Policy, Task, checks
+from hrljax.core import Counts, Episodes, Policy, Task, checks
 from hrljax.core.arrays import greedy
 from hrljax.core.record import Record
 from hrljax.offline.action_data import ActionData, action_counts, check_action_data, trimmed_counts
@@ -112,25 +112,28 @@ class ActionPEVIO(Record):
             raise ValueError("the paper's penalty belongs to the options, so it has no such model")
         return _model(self, task, self.counts(task, data, key))
 
-    def counts(self, task: Task, data: ActionData, key: Array | None = None) -> ActionCounts:
-        """Check the data, and return the counts that `fit` uses."""
+    def counts(self, task: Task, data: Any, key: Array | None = None) -> ActionCounts:
+        """The counts that `fit` plans on."""
+        self.check(task, data, key)
+        if self.split == "none":
+            return action_counts(task, data, self.pool)
+        level = jnp.log(2.0 * task.horizon * task.num_states * task.num_actions / self.delta)
+        return trimmed_counts(task, data, key, level, self.pool)
+
+    def check(self, task: Task, data: Any, key: Array | None = None) -> None:
+        """Raise unless this learner can fit the data, and they agree with the task."""
         check_task(task)
         check_settings(self, key)
         if self.penalty == "lower":
             checks.require_float64("the lower penalty")
-        if self.split == "none":
+        if self.split == "none" or isinstance(data, Episodes):
             check_action_data(task, data, self.pool)
-            return action_counts(task, data, self.pool)  # type: ignore[arg-type]
-        if isinstance(data, tuple | list) and [type(half) for half in data] == [Counts, Counts]:
+        elif isinstance(data, tuple | list) and list(map(type, data)) == [Counts, Counts]:
             checks.require_float64("trimming counts")
             for half in data:
                 check_action_data(task, half, pool=False)
-        elif isinstance(data, ActionCounts):
-            raise ValueError("split='trim' needs episodes, or a pair of independent Counts")
         else:
-            check_action_data(task, data, self.pool)
-        level = jnp.log(2.0 * task.horizon * task.num_states * task.num_actions / self.delta)
-        return trimmed_counts(task, data, key, level, self.pool)
+            raise ValueError("split='trim' needs Episodes, or a pair of independent Counts")
 
     @property
     def covers_any_choice(self) -> bool:

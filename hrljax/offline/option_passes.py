@@ -28,18 +28,19 @@ class Moments(NamedTuple):
 
 
 Settle = Callable[[Array, Moments], tuple[Array, Any]]
-Limits = tuple[Array, Array]
+# The `[H + 1]` floor and ceil to which samples are clipped, or `None` for a plain average.
+Limits = tuple[Array, Array] | None
 
 
 def over_episodes(task: Task, limits: Limits, decisions: Decisions, settle: Settle) -> Any:
     """One reverse scan carries each episode's return and adds it into its cell."""
     shape = (task.num_states, task.num_options)
-    size, (floor, ceil) = shape[0] * shape[1], limits
+    size = shape[0] * shape[1]
 
     def step_back(later: Array, row: tuple[Array, ...]) -> tuple[Array, Any]:
         step, state, reward, start, cells = row
         target = reward + later
-        sample = jnp.clip(target, floor[step], ceil[step])
+        sample = _clipped(limits, step, target)
         visits = cell_counts(cells, size)
         divisor = jnp.maximum(visits, 1).astype(sample.dtype)
         mean = cell_sums(cells, sample, size) / divisor
@@ -61,7 +62,7 @@ def over_pooled_episodes(task: Task, limits: Limits, decisions: Decisions, settl
     the horizon is known from this step's own samples. `visits` is the effective sample size.
     """
     horizon, shape = task.horizon, (task.num_states, task.num_options)
-    size, (floor, ceil) = shape[0] * shape[1], limits
+    size = shape[0] * shape[1]
     cells = decisions.cells(*shape)
     utility, duration, arrival = samples_of(task, decisions)
     step_of = jnp.arange(horizon)[:, None]
@@ -80,14 +81,17 @@ def over_pooled_episodes(task: Task, limits: Limits, decisions: Decisions, settl
         own_share = 1 / jnp.maximum(of_cell(started[step], cells[step]), 1)
         weight = jnp.where(needed <= horizon - step, share, 0)
         weight = weight.at[step].set(jnp.where(whole[step], weight[step], own_share))
-        sample = jnp.clip(utility + values[step + duration, arrival], floor[step], ceil[step])
-        gain, mass = sample - floor[step], summed(weight)
-        # With no sample of its own, a step gives the floor to the durations that it cannot see.
-        divisor = jnp.where(started[step] > 0, mass, jnp.maximum(mass, 1))
-        mean = summed(weight * gain) / divisor
-        variance = summed(weight * (gain - of_cell(mean, cells)) ** 2) / divisor
+        sample = _clipped(limits, step, utility + values[step + duration, arrival])
+        mass = summed(weight)
+        divisor = jnp.where(mass > 0, mass, 1)
+        mean = summed(weight * sample) / divisor
+        variance = summed(weight * (sample - of_cell(mean, cells)) ** 2) / divisor
+        if limits is not None:
+            # With no sample of its own, a step gives the floor to the durations that it cannot see.
+            hidden = jnp.where(started[step] > 0, 0, jnp.maximum(1 - mass, 0))
+            mean += hidden * (limits[0][step] - mean)
         visits = jnp.where(mass > 0, jnp.round(mass**2 / summed(weight**2)), 0).astype(int)
-        return Moments(*(t.reshape(shape) for t in (visits, floor[step] + mean, variance)))
+        return Moments(*(t.reshape(shape) for t in (visits, mean, variance)))
 
     return _over_tables(task, horizon, moments, settle)
 
@@ -120,10 +124,14 @@ def over_action_counts(
     return _over_tables(task, 1, moments, settle)
 
 
+def _clipped(limits: Limits, step: Array, samples: Array) -> Array:
+    return samples if limits is None else jnp.clip(samples, limits[0][step], limits[1][step])
+
+
 def _from_sums(limits: Limits, step: Array, visits: Array, total: Array) -> Moments:
     """Counts hold no variance, so give the largest that the mean and the limits allow."""
-    floor, ceil = limits[0][step], limits[1][step]
-    mean = jnp.clip(total / jnp.maximum(visits, 1).astype(total.dtype), floor, ceil)
+    mean = _clipped(limits, step, total / jnp.maximum(visits, 1).astype(total.dtype))
+    floor, ceil = (mean, mean) if limits is None else (limits[0][step], limits[1][step])
     return Moments(visits, mean, (mean - floor) * (ceil - mean))
 
 

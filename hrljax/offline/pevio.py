@@ -102,7 +102,7 @@ class PEVIO(Record):
 
     def fit(self, task: Task, data: OptionData, key: Array | None = None) -> Fit:
         """Learn a policy over the task's options. Only a split reads the key."""
-        self._check(task, data, key)
+        self.check(task, data, key)
         return _fit(self, task, data, key, None)
 
     def evaluate(
@@ -119,14 +119,14 @@ class PEVIO(Record):
         It can be certified only if `held_out` says that the policy was not chosen on these data.
         """
         task = task_for(task, policy)
-        self._check(task, data, key)
+        self.check(task, data, key)
         return _fit(self, task, data, key, policy.choice, chosen_on_data=not held_out)
 
     def option_model(
         self, task: Task, data: Episodes | OptionEpisodes | OptionCounts, key: Array | None = None
     ) -> EstimatedOptions:
         """The kernel and the utility that `fit`, given the same key, estimates implicitly."""
-        self._check(task, data, key)
+        self.check(task, data, key)
         if self.pool or isinstance(data, Counts | SparseCounts):
             raise ValueError("the estimated kernel needs state-option data, and pool=False")
         return _option_model(self, task, data, key)
@@ -141,7 +141,8 @@ class PEVIO(Record):
             return "actions"
         return None if self.pool else "options"
 
-    def _check(self, task: Task, data: Any, key: Array | None) -> None:
+    def check(self, task: Task, data: Any, key: Array | None = None) -> None:
+        """Raise unless this learner can fit the data, and they agree with the task."""
         check_task(task)
         if isinstance(data, Episodes | OptionEpisodes):
             check_settings(self, key)
@@ -193,7 +194,7 @@ def _selected(learner: PEVIO, task: Task, data: Episodes | OptionEpisodes, key: 
 
 
 def backward_over(
-    learner: PEVIO, task: Task, limits: Limits, data: OptionData, key: Array
+    learner: PEVIO, task: Task, limits: Limits, data: OptionData, key: Any
 ) -> tuple[Callable[[Settle], Any], Array, Array | bool]:
     """The pass that suits the data, whether they are valid, and whether an option was cut off."""
     if isinstance(data, OptionCounts):
