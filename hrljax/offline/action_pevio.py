@@ -206,7 +206,7 @@ def _fit(
         values=values,
         q=q,
         choice=greedy(ranks, options.initiation) if choice is None else choice,
-        visits=option_visits(counts, options, task.horizon),
+        visits=option_visits(counts.visits, options, task.horizon),
         penalty=penalty,
         at_floor=at_floor,
         valid=~jnp.isnan(counts.reward_sum).any() & ~jnp.isnan(learner.scale + learner.delta),

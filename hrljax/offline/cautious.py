@@ -181,9 +181,8 @@ def visits_or_one(counts: ActionCounts, dtype: jnp.dtype) -> Array:
     return jnp.maximum(counts.visits, 1).astype(dtype)
 
 
-def option_visits(counts: ActionCounts, options: Options, horizon: int) -> Array:
-    """`[H, S, O]`, the fewest visits of any action with which each option can begin."""
-    visits = counts.visits
+def option_visits(visits: Array, options: Options, horizon: int) -> Array:
+    """`[H, S, O]`, the fewest `[H or 1, S, A]` visits of any action that begins each option."""
     if not options.is_primitive:
         never = jnp.iinfo(visits.dtype).max
         visits = jnp.where(options.policy[:, 0] > 0, visits[:, :, None], never).min(-1)

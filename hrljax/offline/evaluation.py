@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from hrljax.core import OptionCounts, OptionEpisodes, Policy, Task, checks
-from hrljax.core.arrays import Step, at_step, contract, per_step
+from hrljax.core.arrays import Step, at_step, computed_once, contract, per_step
 from hrljax.offline.action_data import action_counts, check_action_data
 from hrljax.offline.action_pevio import ActionPEVIO
 from hrljax.offline.cautious import ActionCounts, frequencies, visits_or_one
@@ -112,19 +112,30 @@ def like_the_behaviour(task: Task) -> Guess:
 
 
 def plain_pass(
-    task: Task, data: ActionCounts | OptionsOnly, choice: Array, guess: Guess, pool: bool
+    task: Task,
+    data: ActionCounts | OptionsOnly,
+    choice: Array,
+    guess: Guess,
+    pool: bool,
+    prior: float = 0,
 ) -> tuple[Array, Array]:
-    """V and Q of a choice table, which are NaN if the data are invalid."""
+    """V and Q of a choice table, which are NaN if the data are invalid.
+
+    Every mean is taken as if the data also held `prior` samples of the guess.
+    """
     decide, live = average_under(choice, task.options), ~task.terminal
 
     def filled(step: Step, means: Array, visits: Array) -> Array:
         visits = jnp.where(live[None], visits, 0)
-        seen, known = (jnp.broadcast_to(mask, means.shape) for mask in (visits > 0, live))
-        return jnp.where(seen, means, jnp.where(known, guess(step, means, visits), 0))
+        guessed = guess(step, means, visits)
+        visits, known = (jnp.broadcast_to(table, means.shape) for table in (visits, live))
+        if prior:
+            means += (guessed - means) * prior / (visits.astype(means.dtype) + prior)
+        return jnp.where(visits > 0, means, jnp.where(known, guessed, 0))
 
     def settle(step: Array, moments: Moments) -> tuple[Array, tuple[Array, Array]]:
         q = filled(step, moments.mean.T, moments.visits.T)
-        value = decide(step, q)
+        value = computed_once(decide(step, q))
         return value, (value, q.T)
 
     if isinstance(data, OptionsOnly):
@@ -137,6 +148,7 @@ def plain_pass(
         reward_at = per_step(jnp.transpose, mean_reward)
         average = action_average(task.options, task.horizon, task.dtype)
 
+        @jax.checkpoint  # or `grad` would keep a copy of the transitions for every step
         def backup(step: Step, arrival: Array) -> Array:
             means = reward_at(step)[None, None] + expect(step, arrival)
             return average(step, filled(step, means, at_step(visits, step).T))

@@ -22,7 +22,7 @@ from hrljax.core import (
     Task,
     checks,
 )
-from hrljax.core.arrays import at_step, greedy, masked_max, near_best
+from hrljax.core.arrays import at_step, computed_once, greedy, masked_max, near_best
 from hrljax.core.consistency import check_decisions, check_table
 from hrljax.core.decisions import Decisions, decisions_of
 from hrljax.core.option_counts import tally_options
@@ -233,6 +233,7 @@ def _fit(
             value = masked_max(q, available)
         else:
             value = jnp.where(available, at_step(choice, step).astype(q.dtype) * q, 0).sum(-1)
+        value = computed_once(value)
         return value, (value, q, visits, jnp.where(live, penalty, 0))
 
     run, valid, cut_off = backward_over(learner, task, limits, data, key)

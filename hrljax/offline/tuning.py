@@ -18,6 +18,9 @@ from hrljax.offline.evaluation import OptionsOnly, check_data, like_the_behaviou
 from hrljax.offline.fit import Fit, OfflineLearner, check_task
 
 SCALES = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1.0)
+# Pooled, a pair that was seen once and stayed put would hold a policy there until the horizon.
+# This many samples of the guess open such loops, and hardly move a pair that was seen often.
+_POOLED_PRIOR = 0.25
 
 
 class TunedFit(Fit):
@@ -149,7 +152,8 @@ def _held_out_values(
     def held_out_value(scale: Array) -> Array:
         policy = _with_scale(learner, scale).fit(task, fitted, key).policy
         scored = task.with_fields(options=policy.options)
-        values, _ = plain_pass(scored, held_out, policy.choice, like_the_behaviour(task), pool)
+        guess, prior = like_the_behaviour(task), _POOLED_PRIOR if pool else 0
+        values, _ = plain_pass(scored, held_out, policy.choice, guess, pool, prior)
         return contract("s,s->", task.initial, values[0])
 
     return jax.vmap(held_out_value)(scales)
