@@ -2,9 +2,10 @@
 
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, replace
+from functools import partial
 from importlib import metadata
 from itertools import accumulate
 from pathlib import Path
@@ -40,6 +41,13 @@ class Engine:
         _require_device(resources.device)
         _use_compilation_cache()
         self._mapped: dict[tuple, Mapped] = {}
+        # Jitted, so that checking a job and compiling it share one trace. The partials make that
+        # trace this engine's own, since the user's code may be edited before the next.
+        self._stages = {
+            "start": jax.jit(partial(jobs.start)),
+            "advance": jax.jit(partial(jobs.advance), static_argnums=5),
+            "measure": jax.jit(partial(jobs.measure)),
+        }
         self.float64 = True
         with self._settings():
             with blame("--memory", study):
@@ -98,10 +106,10 @@ class Engine:
         job, began = self.jobs[int(chunk.settings[0])], time.perf_counter()
         state, done, measures = chunk.state, chunk.done, {}
 
-        def run(function: Callable[..., Any], state: list[np.ndarray], *shared: Any) -> Any:
-            key = int(job.settings[0]), width, function
+        def run(stage: str, state: list[np.ndarray], *shared: Any) -> Any:
+            key = int(job.settings[0]), width, stage
             if key not in self._mapped:
-                self._mapped[key] = Mapped(function, job.program, width, self.memory)
+                self._mapped[key] = Mapped(self._stages[stage], job.program, width, self.memory)
             return self._mapped[key](chunk.replicates, state, *shared)
 
         with self._settings(), blame(job.place, self.study):
@@ -109,10 +117,10 @@ class Engine:
                 length = dict(zip([0, *accumulate(self.segments)], self.segments, strict=False))[
                     done
                 ]
-                state = run(jobs.advance, state or run(jobs.start, []), np.asarray(done), length)
+                state = run("advance", state or run("start", []), np.asarray(done), length)
                 done += length
             if done == sum(self.segments):
-                measures, state = self._by_setting(run(jobs.measure, state)), []
+                measures, state = self._by_setting(run("measure", state)), []
         seconds = chunk.seconds + time.perf_counter() - began
         return replace(chunk, done=done, state=state, measures=measures, seconds=seconds)
 
@@ -137,17 +145,14 @@ class Engine:
     def _trace(self, job: Job) -> tuple[int, list[Any], dict[str, Any]]:
         """The cost of one call for one replicate, and the shapes of its state and its measures."""
 
-        def trace(function: Callable[..., Any], *arguments: Any, static: tuple = ()) -> Any:
-            def call(*traced: Any) -> Any:
-                return function(*traced, *static)
-
-            return jax.jit(call).trace(job.program, _INDEX, _INDEX, *arguments)
+        def trace(stage: str, *arguments: Any) -> Any:
+            return self._stages[stage].trace(job.program, _INDEX, _INDEX, *arguments)
 
         with blame(job.place, self.study):
-            state = trace(jobs.start, []).out_info if self.segments else []
-            busiest = measured = trace(jobs.measure, state)
+            state = trace("start", []).out_info if self.segments else []
+            busiest = measured = trace("measure", state)
             if self.segments:
-                busiest = trace(jobs.advance, state, np.asarray(0), static=(max(self.segments),))
+                busiest = trace("advance", state, np.asarray(0), max(self.segments))
         return sizing.numbers_computed(busiest.jaxpr.jaxpr), state, measured.out_info
 
     @contextmanager
