@@ -1,17 +1,16 @@
 """The table of commands, and how any of them ends on a mistake or a signal."""
 
 import os
-import signal
 import sys
 from collections.abc import Callable, Sequence
 from functools import wraps
-from types import FrameType
-from typing import Annotated, Any, NoReturn
+from typing import Annotated, Any
 
 import typer
 
 from hrljax import __version__
 from hrljax.cli import results, studies
+from hrljax.cli.signals import stopping_on_signals
 
 COMMANDS: dict[str, Callable[..., None]] = {
     "list": studies.list_studies,
@@ -70,25 +69,7 @@ for _name, _command in COMMANDS.items():
     app.command(_name)(_without_traceback(_command))
 
 
-class _Stopped(BaseException):
-    """A signal has asked the process to end."""
-
-
-def _stop(number: int, frame: FrameType | None) -> NoReturn:
-    signal.signal(number, signal.SIG_DFL)  # a second one need not wait for the tidying up
-    raise _Stopped(number)
-
-
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run the command line, and exit with its status."""
-    earlier = {number: signal.signal(number, _stop) for number in (signal.SIGINT, signal.SIGTERM)}
-    try:
+    with stopping_on_signals():
         app(arguments, prog_name="hrljax")
-    except _Stopped as stop:
-        sys.stdout.flush()
-        print("\nStopped. What was finished is saved: the same command resumes.", file=sys.stderr)
-        # Compiled code cannot be interrupted, and Python would wait for the thread that runs it.
-        os._exit(128 + stop.args[0])
-    finally:
-        for number, handler in earlier.items():
-            signal.signal(number, handler)

@@ -1,9 +1,11 @@
 """Commands that take a study: `list`, `new`, `check` and `run`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
+
+from hrljax.cli.signals import Stopped
 
 StudyName = Annotated[str, Argument(metavar="STUDY", help="A TOML file, or a built-in study.")]
 Overrides = Annotated[
@@ -107,14 +109,9 @@ def run(
 
     from hrljax.study import run_study
 
-    run_study(
-        loaded,
-        out,
-        device=device,
-        memory=memory,
-        chunk=chunk,
-        shard=shard,
-        dask=dask,
-        workers=workers,
-        ignore_edits=ignore_edits,
-    )
+    place: dict[str, Any] = {"device": device, "shard": shard, "dask": dask, "workers": workers}
+    try:
+        run_study(loaded, out, memory=memory, chunk=chunk, ignore_edits=ignore_edits, **place)
+    except Stopped as stop:
+        stop.add_note("Finished chunks are saved, and the same command resumes.")
+        raise

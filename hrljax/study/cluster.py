@@ -11,8 +11,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path, PurePath
 from typing import Any
 
-import psutil
 from distributed import Client, KilledWorker, LocalCluster
+from distributed.client import ClosedClientError
+from distributed.comm import CommClosedError
 
 from hrljax.study.errors import StudyError
 from hrljax.study.spec import Study
@@ -57,9 +58,7 @@ def open_cluster(
     with ExitStack() as stack:
         if workers is not None:
             address = stack.enter_context(_local_cluster(workers))
-            if resources.memory is None and resources.device == "cpu":
-                share = psutil.virtual_memory().available // (2 * workers)
-                resources = replace(resources, memory=share)
+            resources = replace(resources, sharers=workers)
         client = address if isinstance(address, Client) else stack.enter_context(_connect(address))
         if not client.nthreads():
             logging.getLogger("hrljax.study").warning("The cluster has no worker yet. Waiting.")
@@ -70,7 +69,7 @@ def open_cluster(
                 "One chunk took down several workers in turn, most likely for lack of memory. "
                 f"Finished chunks are saved: run again with a lower --memory. ({error})"
             ) from None
-        except (CancelledError, OSError) as error:
+        except (CancelledError, CommClosedError, ClosedClientError) as error:
             raise StudyError(
                 f"The cluster is gone ({error!r}). Finished chunks are saved: run again to resume."
             ) from None

@@ -38,6 +38,7 @@ class Engine:
         self.study, self.resources = study, resources
         self.kind: Any = load_kind(study.kind)
         self.grid = expand(study)
+        self.files = usercode.activate(study)
         _require_device(resources.device)
         _use_compilation_cache()
         self._mapped: dict[tuple, Mapped] = {}
@@ -52,6 +53,8 @@ class Engine:
         with self._settings():
             with blame("--memory", study):
                 self.memory = None if resources.memory is None else parse_bytes(resources.memory)
+            if self.memory is None and resources.sharers > 1:
+                self.memory = free_memory() // (2 * resources.sharers)
             learners = jobs.build_learners(study, self.grid)
             self.float64 = study.float64 or self.kind.needs_float64(study, learners)
         with self._settings():
@@ -84,6 +87,7 @@ class Engine:
             coordinates=self.grid.coordinates(frozenset(variables)),
             variables=variables,
             segments=self.segments,
+            files=self.files,
             versions={"hrljax": __version__}
             | {name: metadata.version(name) for name in ("jax", "jaxlib", "numpy", "equinox")},
         )
@@ -158,7 +162,6 @@ class Engine:
     @contextmanager
     def _settings(self) -> Iterator[None]:
         """The study alone decides its precision, so that no caller changes its results."""
-        usercode.activate(self.study)
         device = self.resources.device or jax.default_device.value
         with jax.enable_x64(self.float64), jax.default_device(device):
             yield

@@ -11,7 +11,6 @@ from pydantic import BaseModel, ValidationError
 from hrljax.study.errors import StudyError, nearest
 from hrljax.study.files import FORMAT_VERSION, check_version, write_atomically
 from hrljax.study.spec import Study
-from hrljax.study.usercode import digests, user_files
 from hrljax.study.work import Outline
 
 MANIFEST = "study.json"
@@ -37,7 +36,7 @@ class Manifest(BaseModel):
             raise StudyError(f"headline: the study records no {study.headline!r}. {advice}")
         return cls(
             study=plain(study),
-            files=digests(user_files(study)),
+            files=outline.files,
             coordinates=outline.coordinates,
             variables=outline.variables,
             machines=[{"device": outline.device, **outline.versions}],

@@ -106,7 +106,7 @@ class Report:
         scored = best.sizes["replicate"]
         return (
             f"Each learner at its best {', '.join(tuned_keys(self.results)) or 'setting'} for each "
-            f"size, chosen on {self.results.sizes['replicate'] - scored:,} replicates and "
+            f"size, chosen on {counted(self.results.sizes['replicate'] - scored, 'replicate')} and "
             f"scored on the other {scored:,}.",
             statistics.summarise(best, self._name, drop_failed=self.drop_failed),
         )

@@ -102,6 +102,7 @@ def run_study(
             return results.isel(replicate=part.owns(results["replicate"].values))
         if results.sizes["replicate"] < study.replicates:
             raise StudyError(f"Chunks in {folder} were lost during the run. Run it again.")
+        store.drop_overtaken_checkpoints()
         written = [] if out is None else [save_results(results, folder)]
         written += save_figures(results, folder) if report and out is not None else []
     if report and not quiet:

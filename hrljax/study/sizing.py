@@ -16,7 +16,7 @@ from hrljax.core.memory import default_device, format_bytes
 from hrljax.study.errors import StudyError
 
 # For a CPU core and for an accelerator: numbers computed in one call, and bounds on its items.
-_NUMBERS = {True: 2**29, False: 2**37}
+_NUMBERS = {True: 2**30, False: 2**37}
 _MOST_ITEMS = {True: 2**14, False: 2**19}
 # A long sequential run is fast only beside many others, however long that makes a segment.
 _LEAST_SEGMENTED = {True: 32, False: 4096}

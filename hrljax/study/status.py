@@ -31,7 +31,7 @@ def status_lines(folder: Path) -> list[str]:
     elif not complete.all():
         state = "stopped; running it again resumes"
     else:
-        state = "finished" if (folder / RESULTS).exists() else "computed; `hrljax merge` joins it"
+        state = "finished" if _is_joined(store) else "computed; `hrljax merge` joins it"
     lines = [
         f"Study: {manifest.study['title'] or manifest.study['kind']} "
         f"({counted(settings, 'setting')} x {counted(sizes, 'size')})",
@@ -54,3 +54,9 @@ def status_lines(folder: Path) -> list[str]:
     if manifest.shards > 1:
         lines += [f"Missing: {line}" for line in missing_shards(complete, manifest.shards)]
     return lines
+
+
+def _is_joined(store: Store) -> bool:
+    """Whether `results.nc` was written after the last chunk."""
+    path = store.folder / RESULTS
+    return path.exists() and all(p.stat().st_mtime <= path.stat().st_mtime for p in store.paths())

@@ -48,6 +48,11 @@ class Store:
                 earlier.require_same(
                     manifest.study, None if ignore_edits else manifest.files, folder
                 )
+                if set(manifest.variables) - set(earlier.variables):
+                    raise StudyError(
+                        f"{folder} was begun by a release of hrljax that recorded fewer variables. "
+                        "Finish it with that release, or use another folder."
+                    )
                 manifest = manifest.after(earlier)
             else:
                 cls(folder, manifest)._require_no_strangers()
@@ -72,6 +77,12 @@ class Store:
         for path in self.folder.glob(f"{CHECKPOINTS}/{chunk.name}-*.npz"):
             if path != keep:
                 path.unlink(missing_ok=True)
+
+    def drop_overtaken_checkpoints(self) -> None:
+        """Once all is finished, delete states whose replicates were computed in other chunks."""
+        for chunk in self.chunks(CHECKPOINTS, repair=True):
+            if chunk.replicates[-1] < self.manifest.shape[2]:
+                self.drop_checkpoints(chunk)
 
     def paths(self, shelf: str = CHUNKS) -> list[Path]:
         """The files of finished chunks, or of checkpoints."""

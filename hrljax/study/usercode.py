@@ -2,10 +2,11 @@
 
 import ast
 import hashlib
-import importlib
+import importlib.util
 import re
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +17,8 @@ REFERENCE = re.compile(r"[A-Za-z_][\w.]*:[A-Za-z_][\w.]*")
 PATH_KEYS = ("path", "file")  # arguments that name a file, relative to the study's folder
 TEXT_KEYS = ("label", "id", *PATH_KEYS)  # text that may hold a colon and yet names no code
 
-# The folder that is on `sys.path` now, with the digests of the files that it was put there for.
-_active: dict[str, dict[str, str]] = {}
+# By name, the file and the digest of each module as an earlier study in this process saw it.
+_seen: dict[str, tuple[Path, str]] = {}
 
 
 def is_reference(key: str, value: Any) -> bool:
@@ -34,11 +35,10 @@ def user_files(study: Study) -> dict[str, bytes]:
             files[value] = (study.folder / value).read_bytes()
     waiting = [value.partition(":")[0] for key, value in entries if is_reference(key, value)]
     while waiting:
-        for path in _sources(study.folder, waiting.pop().partition(".")[0]):
-            name = path.relative_to(study.folder).as_posix()
+        for name in _sources(study.folder, waiting.pop()):
             if name not in files:
-                files[name] = path.read_bytes()
-                waiting += _imports(files[name], path)
+                files[name] = (study.folder / name).read_bytes()
+                waiting += _imports(files[name], study.folder, name)
     return files
 
 
@@ -47,34 +47,37 @@ def digests(files: dict[str, bytes]) -> dict[str, str]:
     return {name: hashlib.sha256(files[name]).hexdigest()[:16] for name in sorted(files)}
 
 
-def activate(study: Study) -> None:
-    """Make a study's modules importable, in place of those of any earlier study or edit."""
-    files = user_files(study)
-    wanted = {str(study.folder): digests(files)}
-    if not _top_modules(files) or (wanted == _active and str(study.folder) in sys.path):
-        return
-    for folder, names in _active.items():
-        sys.path[:] = [entry for entry in sys.path if entry != folder]
-        _forget(_top_modules(names))
-    _active.clear()
-    for name in _top_modules(files):
-        origin = getattr(sys.modules.get(name), "__file__", None)
-        foreign = origin and not Path(origin).resolve().is_relative_to(study.folder.resolve())
-        if foreign or name in sys.stdlib_module_names:
+def activate(study: Study) -> dict[str, str]:
+    """Make a study's modules importable, and return the digests of all its files.
+
+    Modules of the same names that came from another folder, or have been edited since, are
+    forgotten first, so that the code that runs is the code that the digests describe.
+    """
+    files, folder = digests(user_files(study)), study.folder.resolve()
+    modules = {
+        _module(name): (folder / name, files[name]) for name in files if name.endswith(".py")
+    }
+    stale = any(_seen.get(name, now) != now for name, now in modules.items())
+    for name, (path, _) in modules.items():
+        origin = Path(getattr(sys.modules.get(name), "__file__", None) or path).resolve()
+        elsewhere = origin != path.resolve()
+        if name in sys.stdlib_module_names or (elsewhere and "site-packages" in origin.parts):
             raise StudyError(f"Python has another module called {name!r}. Rename yours.")
-    _forget(_top_modules(files))
-    _active.update(wanted)
-    sys.path.insert(0, str(study.folder))
-    importlib.invalidate_caches()
+        stale |= elsewhere
+    for name, (path, _) in modules.items() if stale else ():
+        sys.modules.pop(name, None)
+        # Cached bytecode knows its source only by the size and the second.
+        with suppress(OSError):
+            Path(importlib.util.cache_from_source(str(path))).unlink()
+    _seen.update(modules)
+    if modules:
+        sys.path[:] = [str(folder), *(entry for entry in sys.path if entry != str(folder))]
+        importlib.invalidate_caches()
+    return files
 
 
-def _forget(modules: set[str]) -> None:
-    for name in [name for name in sys.modules if name.partition(".")[0] in modules]:
-        del sys.modules[name]
-
-
-def _top_modules(files: dict[str, Any]) -> set[str]:
-    return {Path(name).parts[0].removesuffix(".py") for name in files if name.endswith(".py")}
+def _module(file: str) -> str:
+    return file.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
 
 
 def _entries(key: str, value: Any) -> Iterator[tuple[str, Any]]:
@@ -89,21 +92,26 @@ def _entries(key: str, value: Any) -> Iterator[tuple[str, Any]]:
         yield key, value
 
 
-def _sources(folder: Path, module: str) -> list[Path]:
-    if module == "hrljax":  # a study file may sit in a checkout of the library
+def _sources(folder: Path, module: str) -> list[str]:
+    """The files in the folder that importing a module would run."""
+    parts = module.split(".")
+    if parts[0] == "hrljax":  # a study file may sit in a checkout of the library
         return []
-    if (folder / f"{module}.py").is_file():
-        return [folder / f"{module}.py"]
-    return sorted((folder / module).rglob("*.py"))
+    stems = ["/".join(parts[: length + 1]) for length in range(len(parts))]
+    files = [f"{stem}{end}" for stem in stems for end in (".py", "/__init__.py")]
+    return [file for file in files if (folder / file).is_file()]
 
 
-def _imports(source: bytes, path: Path) -> Iterator[str]:
+def _imports(source: bytes, folder: Path, file: str) -> Iterator[str]:
+    """Every module that a file may import, also inside its functions."""
     try:
-        tree = ast.parse(source, str(path))
+        tree = ast.parse(source, file)
     except SyntaxError as error:
-        raise StudyError(f"{path}, line {error.lineno}: {error.msg}") from None
+        raise StudyError(f"{folder / file}, line {error.lineno}: {error.msg}") from None
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
-            yield node.module
+        elif isinstance(node, ast.ImportFrom):
+            package = file.split("/")[: -node.level] if node.level else []
+            for alias in node.names:
+                yield ".".join(filter(None, [*package, node.module, alias.name]))

@@ -14,11 +14,13 @@ class Resources:
         device: `"cpu"`, `"gpu"` or `"tpu"`; by default JAX's first choice.
         memory: Working memory, in bytes or as `"2GB"`; by default half of what the device has free.
         chunk: Replicates in a saved chunk; by default they are sized by the time they take.
+        sharers: The processes between which the default budget is divided.
     """
 
     device: str | None = None
     memory: int | str | None = None
     chunk: int | None = None
+    sharers: int = 1
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,7 @@ class Outline:
     coordinates: dict[str, dict[str, Any]]
     variables: dict[str, dict[str, str]]  # attributes, with `dtype`
     segments: list[int]
+    files: dict[str, str]  # digests of the user's code and data
     versions: dict[str, str]
 
 

@@ -1,0 +1,36 @@
+"""Ending promptly and tidily on Ctrl-C or SIGTERM."""
+
+import os
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import FrameType
+from typing import NoReturn
+
+
+class Stopped(BaseException):
+    """A signal has asked the process to end. The argument is its number."""
+
+
+def _stop(number: int, frame: FrameType | None) -> NoReturn:
+    signal.signal(number, signal.SIG_DFL)  # a second one need not wait for the tidying up
+    raise Stopped(number)
+
+
+@contextmanager
+def stopping_on_signals() -> Iterator[None]:
+    """Unwind on a signal, then exit with the status that a shell gives to a death by it."""
+    earlier = {number: signal.signal(number, _stop) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield
+    except Stopped as stop:
+        print(
+            " ".join(["\nStopped.", *getattr(stop, "__notes__", [])]), file=sys.stderr, flush=True
+        )
+        sys.stdout.flush()
+        # Compiled code cannot be interrupted, and Python would wait for the thread that runs it.
+        os._exit(128 + stop.args[0])
+    finally:
+        for number, handler in earlier.items():
+            signal.signal(number, handler)
