@@ -24,7 +24,7 @@ from hrljax.plots.style import (
     note,
 )
 
-RATE_CAVEAT = "rate: hides constants and logarithms"
+RATE_CAVEAT = "rates hide constants and logarithms"
 
 
 def learning_curves(table: pd.DataFrame, ax: Axes | None = None, *, log: bool = False) -> Axes:
@@ -83,9 +83,7 @@ def bound_curves(
         if not np.isfinite(table["mean"]).any():
             name = f"{name}: {'undefined' if table['mean'].isna().all() else 'infinite'}"
         _curve(ax, table, name, log, color=COLOURS[index % 6], linestyle=dashes)
-    if rates:
-        note(ax, RATE_CAVEAT)
-    return _finish(ax, measured, log)
+    return _finish(ax, measured, log, RATE_CAVEAT if rates else None)
 
 
 def _series(table: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame, dict[str, Any]]]:
@@ -128,7 +126,7 @@ def _curve(ax: Axes, rows: pd.DataFrame, label: str, log: bool, **style: Any) ->
         ax.fill_between(sizes, low, high, banded, color=style["color"], alpha=0.2, linewidth=0)
 
 
-def _finish(ax: Axes, table: pd.DataFrame, log: bool) -> Axes:
+def _finish(ax: Axes, table: pd.DataFrame, log: bool, heading: str | None = None) -> Axes:
     ax.set(xscale="log", xlabel="episodes", ylabel=literal(table.attrs.get("long_name", "mean")))
     if log and any((np.asarray(line.get_ydata()) > 0).any() for line in ax.lines):
         ax.set_yscale("log")
@@ -139,7 +137,14 @@ def _finish(ax: Axes, table: pd.DataFrame, log: bool) -> Axes:
     lines = [line for line in ax.lines if not str(line.get_label()).startswith("_child")]
     if lines:
         labels = [str(line.get_label()) for line in lines]
-        ax.legend(lines, labels, framealpha=0.8, edgecolor="none", ncols=1 + len(lines) // 9)
+        ax.legend(
+            lines,
+            labels,
+            title=heading,
+            framealpha=0.8,
+            edgecolor="none",
+            ncols=1 + len(lines) // 9,
+        )
     if "failed" in table and (failed := table["failed"].max()):
         fate = "points omitted" if table["mean"].isna().any() else "left out of the means"
         note(ax, f"NaN in up to {failed:,} replicates: {fate}")

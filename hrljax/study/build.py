@@ -97,7 +97,8 @@ class Builder:
     def _advice(self, key: str, named: dict[str, Any]) -> str:
         if key in Study.model_fields:
             return f"{key!r} belongs at the top of the file, above the first [table]."
-        return nearest(key, [*named, "label", *(["flat"] if self.role == "learner" else [])])
+        flat = ["flat"] if self.role in ("learner", "behaviour") else []
+        return nearest(key, [*named, "label", *flat])
 
 
 def _check_value(key: str, value: Any, default: Any) -> None:
@@ -108,6 +109,14 @@ def _check_value(key: str, value: Any, default: Any) -> None:
         raise StudyError(f"{key} takes one number. To try several: {key} = {{ sweep = {value} }}")
     if type(default) in (int, float) and isinstance(value, str | bool):
         raise StudyError(f"{key} = {value!r} must be a number, without quotes.")
+
+
+def without_flat(table: Table) -> tuple[Table, bool]:
+    """A table's own arguments, and whether it asks for primitive actions in place of options."""
+    flat = table.get("flat", False)
+    if not isinstance(flat, bool):
+        raise StudyError(f"flat = {flat!r} must be true or false, without quotes.")
+    return {key: value for key, value in table.items() if key != "flat"}, flat
 
 
 @contextmanager

@@ -86,7 +86,11 @@ def _curve_panels(
     results: xr.Dataset, variable: str, table: pd.DataFrame, summary: Callable[..., pd.DataFrame]
 ) -> Iterator[Panel]:
     """Few curves share a panel. Else a panel holds a learner's sweep, or all at their best."""
-    curves = plots.regret_curves if "regret" in variable else plots.learning_curves
+    # A power law over many decades shows only on a log axis.
+    positive = table.loc[table["mean"] > 0, ["mean", "episodes"]]
+    log = (positive.max() > 1000 * positive.min()).all() and not rises(results, variable)
+    curves: Callable[..., Any] = partial(plots.learning_curves, log=bool(log))
+    curves = plots.regret_curves if "regret" in variable else curves
     tuned, worlds = tuned_keys(results), world_keys(results)
     rivals = table["learner"].nunique() > 1
     if len(key_columns(table)) <= 1 or (not tuned and results.sizes["setting"] <= MOST_CURVES):

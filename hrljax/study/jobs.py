@@ -1,7 +1,7 @@
 """A study as a few programs, each for the settings that differ only in their numbers."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import equinox as eqx
@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 
 from hrljax.core.stacking import is_key
-from hrljax.study.build import Builder, blame
+from hrljax.study.build import Builder, blame, without_flat
 from hrljax.study.family import Family, families
 from hrljax.study.grid import Grid, Variant
 from hrljax.study.kind import Learners, Measures, Trial, load_kind
@@ -32,10 +32,10 @@ class Program(eqx.Module):
     def trial(self, world: Array, replicate: Array) -> Trial:
         """All that a replicate draws comes from its number, whichever chunk it is in."""
         key = jax.random.fold_in(self.root, replicate)
-        mdp, options, behaviour = self.worlds.member(world).draw(key)
-        return Trial(
-            stream(key, "kind"), mdp, options, behaviour, self.learners, self.episodes, self.theory
-        )
+        recipe = self.worlds.member(world)
+        mdp, options, behaviour = recipe.draw(key)
+        static = self.episodes, self.theory, recipe.structure
+        return Trial(stream(key, "kind"), mdp, options, behaviour, self.learners, *static)
 
 
 def start(program: Program, world: Array, replicate: Array, state: list[Array]) -> list[Array]:
@@ -93,10 +93,7 @@ def build_learners(study: Study, grid: Grid) -> list[Any]:
     learners = []
     for variant in grid.learners:
         with blame(variant, study):
-            if not isinstance(variant.table.get("flat", False), bool):
-                raise ValueError(f"flat = {variant.table['flat']!r} must be true or false")
-            table = {key: value for key, value in variant.table.items() if key != "flat"}
-            learners.append(Builder(study, "learner").call(table))
+            learners.append(Builder(study, "learner").call(without_flat(variant.table)[0]))
     return learners
 
 
@@ -114,8 +111,8 @@ def build_jobs(study: Study, grid: Grid) -> list[Job]:
             first = indices[members[0]]
             for _, problem in worlds:
                 _check(study, problem, sorted_learners[-1], learners[first], grid.learners[first])
-    jobs = []
-    for members, family in _world_families([recipe for recipe, _ in worlds], root):
+    jobs, recipes = [], [_with_structure(kind, recipe) for recipe, _ in worlds]
+    for members, family in _world_families(recipes, root):
         program = Program(
             root, family, tuple(sorted_learners), tuple(study.episodes), kind, study.theory
         )
@@ -129,6 +126,12 @@ def _check(study: Study, problem: Problem, group: Learners, learner: Any, varian
     with blame(variant.place, study):
         options = group.options(problem.mdp, problem.options)
         load_kind(study.kind).check(study, problem.mdp, options, problem.behaviour, learner)
+
+
+def _with_structure(kind: Any, recipe: Recipe) -> Recipe:
+    if recipe.calls or not hasattr(kind, "structure"):
+        return recipe
+    return replace(recipe, structure=kind.structure(recipe.fixed.mdp, recipe.fixed.options))
 
 
 def _world_families(recipes: list[Recipe], key: Array) -> Iterator[tuple[list[int], Family]]:

@@ -1,7 +1,7 @@
 """What a kind of study is: a module that measures one replicate."""
 
 import importlib
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol, cast
 
@@ -53,6 +53,7 @@ class Trial(eqx.Module):
     """One replicate of one world, with every learner of the study.
 
     `key` depends on the seed and the replicate alone. `behaviour` is None if the study has none.
+    `structure` is what the kind's function of that name said, or None if the world is random.
     """
 
     key: Array
@@ -62,6 +63,7 @@ class Trial(eqx.Module):
     learners: tuple[Learners, ...]
     episodes: tuple[int, ...] = eqx.field(static=True)
     theory: bool = eqx.field(static=True, default=False)
+    structure: Any = eqx.field(static=True, default=None)
 
 
 class Kind(Protocol):
@@ -89,6 +91,9 @@ class SegmentedKind(Kind, Protocol):
 
     def segments(self, study: Study) -> Sequence[int]:
         """The length of each segment, in episodes. Each distinct length is compiled once."""
+
+    def structure(self, mdp: MDP, options: Options) -> Hashable:
+        """Optional: what is worth compiling in of a concrete problem, as `trial.structure`."""
 
     def start(self, trial: Trial) -> Any:
         """The state before any episode: a pytree of arrays."""

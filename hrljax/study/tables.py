@@ -123,8 +123,8 @@ def _plus_minus(mean: float, spread: float) -> str:
     """Rounded to the spread's first two digits, and to no more than the mean's first four."""
     if not math.isfinite(mean):
         return "NaN" if math.isnan(mean) else str(mean)
-    if abs(mean) >= 1e7:
-        return f"{mean:.2e}" + (f" ± {spread:.0e}" if math.isfinite(spread) else "")
+    if abs(mean) >= 1e7 or 0 < abs(mean) < 1e-3:
+        return f"{mean:.1e}" + (f" ± {spread:.0e}" if math.isfinite(spread) else "")
     places = 3 - math.floor(math.log10(max(abs(mean), 1e-3)))
     if math.isfinite(spread) and spread > 0:
         places = min(places, 1 - math.floor(math.log10(spread)))

@@ -1,5 +1,6 @@
 """A setting's problem, options and behaviour: built once if fixed, per replicate if random."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -9,7 +10,7 @@ from jax import Array
 
 from hrljax.core import MDP, Options, Policy
 from hrljax.core.compatibility import check_options
-from hrljax.study.build import Builder, blame
+from hrljax.study.build import Builder, blame, without_flat
 from hrljax.study.grid import Path, Variant, World, replaced
 from hrljax.study.spec import Study, Table
 
@@ -40,6 +41,7 @@ class Recipe(eqx.Module):
     fixed: Problem
     numbers: tuple[dict[Path, float], ...]
     calls: tuple[_Call, ...] = eqx.field(static=True)
+    structure: Hashable = eqx.field(static=True, default=None)
 
     def draw(self, key: Array) -> Problem:
         """The world of the replicate with this key."""
@@ -90,6 +92,9 @@ def _add(
 def _extend(problem: Problem, builder: Builder, table: Table, key: Array) -> Problem:
     key = stream(key, builder.role)
     known = {"mdp": problem.mdp, "options": problem.options} if problem.mdp else {}
+    if builder.role == "behaviour":
+        table, flat = without_flat(table)
+        known["options"] = Options.primitive(problem.mdp.allowed) if flat else problem.options
     match builder.role, builder.call(table, key=key, **known):
         case "environment", (MDP() as mdp, Options() as options):
             problem = Problem(mdp, options)

@@ -66,6 +66,25 @@ def test_only_structure_makes_another_program():
     assert len(jobs(environment={"name": f"{TOY}:branching", "spread": {"sweep": [1, 1.5]}})) == 2
 
 
+def test_a_kind_can_make_more_of_a_fixed_problem_structure(monkeypatch):
+    monkeypatch.setattr(toy, "structure", lambda mdp, _: int(mdp.reward_range[1] > 1), False)
+    study = toy.study(
+        kind="toy", environment={"name": f"{TOY}:one_state", "reward": {"sweep": [0, 1, 2]}}
+    )
+    built = Engine(study, Resources()).jobs.values()
+    assert [job.settings.tolist() for job in built] == [[0, 1, 2, 3], [4, 5]]
+    assert [job.program.trial(0, 0).structure for job in built] == [0, 1]
+
+
+def test_a_flat_behaviour_chooses_among_actions():
+    behaviour = {"name": "uniform", "flat": {"sweep": [False, True]}}
+    built = Engine(toy.study(environment="river", behaviour=behaviour), Resources()).jobs.values()
+    assert [job.program.trial(0, 0).behaviour.options.is_primitive for job in built] == [
+        False,
+        True,
+    ]
+
+
 def test_a_sweep_of_fifty_scales_is_traced_and_compiled_once():
     compiled = []
 
