@@ -33,5 +33,6 @@ NAMES = {
         "pevio_paper": "hrljax.offline:PEVIO.paper",
         "pevio_safe": "hrljax.offline:PEVIO.safe",
         "action_pevio": "hrljax.offline:ActionPEVIO",
+        "tuned": "hrljax.offline:Tuned",
     },
 }
