@@ -5,8 +5,13 @@ import importlib
 import re
 from pathlib import Path
 
+import jax
+import numpy as np
 import pytest
 
+import hrljax
+
+NAMES = {"hj": hrljax, "hrljax": hrljax, "jax": jax, "np": np}
 ROOT = Path(__file__).parent.parent
 MODULES = [
     ".".join(path.relative_to(ROOT).with_suffix("").parts)
@@ -18,7 +23,7 @@ MODULES = [
 @pytest.mark.usefixtures("float32")
 @pytest.mark.parametrize("module", MODULES)
 def test_docstring(module):
-    failed, attempted = doctest.testmod(importlib.import_module(module))
+    failed, attempted = doctest.testmod(importlib.import_module(module), extraglobs=NAMES)
     assert attempted
     assert not failed
 
