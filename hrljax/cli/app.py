@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from hrljax import __version__
-from hrljax.cli import results, studies
+from hrljax.cli import results, solving, studies
 from hrljax.cli.signals import stopping_on_signals
 
 COMMANDS: dict[str, Callable[..., None]] = {
@@ -21,6 +21,7 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "merge": results.merge,
     "report": results.report,
     "export": results.export,
+    "solve": solving.solve,
 }
 
 app = typer.Typer(

@@ -10,6 +10,7 @@ import numpy as np
 from hrljax.core import MDP, Options, OutcomeReward, Policy, Sparse
 from hrljax.envs.builders import noisy
 from hrljax.envs.grid import toward
+from hrljax.io.extras import MissingExtraError
 from hrljax.io.gym import from_gymnasium, import_gymnasium
 from hrljax.io.outcomes import pad_outcomes
 
@@ -90,7 +91,7 @@ def _sepsis_data() -> _Sepsis:
     # Importing the package would import the retired `gym`, which prints a notice.
     package = importlib.util.find_spec("icu_sepsis")
     if package is None or package.origin is None:
-        raise ModuleNotFoundError("icu_sepsis needs its package: pip install icu-sepsis")
+        raise MissingExtraError("The package icu-sepsis", "data")
     assets = Path(package.origin).parent / "envs" / "assets"
     with np.load(assets / "dynamics.npz") as file:
         dense = file["tx_mat"]

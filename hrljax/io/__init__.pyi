@@ -6,10 +6,12 @@ from .log_problem import LogProblem as LogProblem
 from .matrices import from_mdptoolbox as from_mdptoolbox
 from .matrices import from_quantecon as from_quantecon
 from .matrices import from_scipy as from_scipy
+from .placing import options_for as options_for
 from .policy_table import PolicyTable as PolicyTable
 from .policy_table import read_policy as read_policy
 from .policy_table import write_policy as write_policy
 from .reading import read_log as read_log
 from .saving import Saved as Saved
 from .saving import load as load
+from .saving import load_model as load_model
 from .saving import save as save

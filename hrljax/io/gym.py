@@ -8,6 +8,7 @@ import numpy as np
 
 from hrljax.core import MDP, Options, Sparse, checks
 from hrljax.core.mdp import read_initial
+from hrljax.io.extras import MissingExtraError
 from hrljax.io.outcomes import pad_outcomes, simplest_reward, start_law
 
 # These wrappers leave states, actions and rewards as the table has them.
@@ -27,7 +28,7 @@ def import_gymnasium() -> Any:
     try:
         import gymnasium
     except ModuleNotFoundError as error:
-        raise ModuleNotFoundError("this needs Gymnasium: pip install gymnasium") from error
+        raise MissingExtraError("Gymnasium", "gym") from error
     return gymnasium
 
 
@@ -45,7 +46,7 @@ def from_gymnasium(env: Any, horizon: int, *, initial: Any = None, discount: Any
         discount: as for `MDP`.
     """
     horizon = checks.whole_number("horizon", horizon)
-    env = _make(env) if isinstance(env, str) else env
+    env = make_environment(env) if isinstance(env, str) else env
     states, actions = _check_tabular(env)
     _check_wrappers(env, horizon)
     pair, probability, successor, reward, ends = _read_outcomes(env.unwrapped.P, states, actions)
@@ -79,11 +80,12 @@ def to_gymnasium(mdp: MDP, options: Options | None = None) -> Any:
     return TabularEnv(mdp, options)
 
 
-def _make(name: str) -> Any:
+def make_environment(name: str, **arguments: Any) -> Any:
+    """`gymnasium.make`, with a `ValueError` for an id or an argument that it does not know."""
     gymnasium = import_gymnasium()
     try:
-        return gymnasium.make(name)
-    except gymnasium.error.Error as error:
+        return gymnasium.make(name, **arguments)
+    except (gymnasium.error.Error, TypeError, KeyError) as error:
         raise ValueError(f"Gymnasium cannot make {name!r}: {error}") from None
 
 

@@ -106,6 +106,21 @@ def load(path: str | os.PathLike[str]) -> Saved:
         raise ValueError(f"{path}: {error}") from None
 
 
+def load_model(path: str | os.PathLike[str], horizon: int | None = None) -> Saved:
+    """`load` a file that must hold a model. A stationary one can be given another horizon."""
+    saved = load(path)
+    if saved.mdp is None:
+        raise ValueError(f"{path} holds no model: write one with hrljax.save(path, mdp)")
+    if horizon is None or checks.whole_number("horizon", horizon) == saved.mdp.horizon:
+        return saved
+    if not saved.mdp.stationary:
+        raise ValueError(f"{path} varies with the step, so its horizon must be {saved.mdp.horizon}")
+    # What was declared of the returns over one horizon need not hold over another.
+    unlimited = checks.stored(np.array([-np.inf, np.inf]), saved.mdp.dtype)
+    mdp = saved.mdp.with_fields(horizon=int(horizon), return_range=unlimited)
+    return dataclasses.replace(saved, mdp=mdp, policy=None)
+
+
 def _read_file(path: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     foreign = ValueError("this is not a whole file written by hrljax.save")
     with open(path, "rb") as file:

@@ -4,23 +4,26 @@ from typing import Any
 
 import hrljax as hj
 from hrljax.core import MDP, Options
-from hrljax.study.errors import StudyError
+from hrljax.io.gym import make_environment
 
 
 def gymnasium(id: str, horizon: int, **arguments: Any) -> tuple[MDP, Options]:
     """A Gymnasium environment with its actions as options; `arguments` go to `gymnasium.make`."""
-    try:
-        import gymnasium as gym
-    except ModuleNotFoundError:
-        raise StudyError('Gymnasium is not installed: pip install "hrljax[gym]"') from None
-    try:
-        environment = gym.make(id, **arguments)
-    except gym.error.Error as error:
-        raise StudyError(str(error)) from None
-    mdp = hj.from_gymnasium(environment, horizon=horizon)
+    mdp = hj.from_gymnasium(make_environment(id, **arguments), horizon=horizon)
     return mdp, primitive(mdp)
 
 
 def primitive(mdp: MDP) -> Options:
     """The model's actions, as options that last one step."""
     return Options.primitive(mdp.allowed)
+
+
+def saved_problem(path: str, horizon: int | None = None) -> tuple[MDP, Options | None]:
+    """The model in a file from `hrljax.save`, with the file's options if it has any."""
+    saved = hj.io.load_model(path, horizon)
+    return saved.mdp, saved.options  # type: ignore[return-value]
+
+
+def saved_options(mdp: MDP, path: str) -> Options:
+    """The options in a file. Its labels, if it has any, must be state and action numbers."""
+    return hj.io.options_for(mdp, hj.load(path))

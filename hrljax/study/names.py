@@ -16,9 +16,11 @@ NAMES = {
         "hard_instance": "hrljax.envs:hard_instance",
         "coverage_example": "hrljax.envs:coverage_example",
         "gymnasium": "hrljax.study.adapters:gymnasium",
+        "file": "hrljax.study.adapters:saved_problem",
     },
     "options": {
         "primitive": "hrljax.study.adapters:primitive",
+        "file": "hrljax.study.adapters:saved_options",
     },
     "behaviour": {
         "uniform": "hrljax.behaviours:uniform",

@@ -1,0 +1,125 @@
+"""The command that plans on a known model: `solve`."""
+
+import json
+import tomllib
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from hrljax.cli.log_arguments import refuse_overwriting
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from hrljax.io import Saved
+    from hrljax.planning import Solution
+
+
+def solve(
+    model: Annotated[
+        str, Argument(metavar="MODEL", help="A file from hrljax.save, or a Gymnasium id.")
+    ],
+    horizon: Annotated[
+        int | None, Option(metavar="H", help="By default the file's, or Gymnasium's time limit.")
+    ] = None,
+    options: Annotated[
+        Path | None, Option(metavar="FILE", help="Options to plan with. By default the model's.")
+    ] = None,
+    flat: Annotated[bool, Option("--flat", help="Ignore the options in the model's file.")] = False,
+    settings: Annotated[
+        list[str] | None,
+        Option("--set", metavar="KEY=VALUE", help="For gymnasium.make, as in is_rainy=true."),
+    ] = None,
+    out: Annotated[
+        Path | None,
+        Option("--out", "-o", metavar="FILE", help="The policy as CSV, or all of it as .npz."),
+    ] = None,
+    as_json: Annotated[bool, Option("--json", help="Print the summary as JSON.")] = False,
+) -> None:
+    """Find the best policy for a saved model or a Gymnasium environment."""
+    if flat and options:
+        raise ValueError("--flat and --options contradict each other: give one")
+    refuse_overwriting(out, Path(model), options)
+
+    from dataclasses import replace
+
+    import jax
+
+    import hrljax as hj
+
+    with jax.enable_x64(True):
+        saved = _open(model, horizon, dict(map(_setting, settings or [])))
+        mdp, labels = saved.mdp, (saved.state_labels, saved.action_labels)
+        assert mdp is not None
+        if flat:
+            saved = replace(saved, options=None, option_labels=None)
+        if options:
+            other = hj.load(options)
+            chosen = hj.io.options_for(mdp, other, *labels)
+            saved = replace(saved, options=chosen, option_labels=other.option_labels)
+        best = hj.solve(mdp, saved.options)
+        summary = {"model": model, "states": mdp.num_states, "actions": mdp.num_actions}
+        summary |= {"horizon": mdp.horizon, "discount": float(mdp.discount)}
+        summary["value"] = float(best.value)
+        if saved.options is not None:
+            summary["options"] = saved.options.num_options
+            summary["flat_value"] = float(hj.solve(mdp).value)
+        if out and out.suffix.lower() == ".npz":
+            names = ("state_labels", "action_labels", "option_labels")
+            hj.save(out, mdp, best.policy, **{name: getattr(saved, name) for name in names})
+        elif out:
+            hj.io.write_policy(_table(saved, best), out)
+    if as_json:
+        print(json.dumps(summary | {"policy": out and str(out)}, indent=2))
+        return
+    for name, value in summary.items():
+        print(f"{name.replace('_', ' '):10}  {value:{'.10g' if isinstance(value, float) else ''}}")
+    print(f"\nWrote {out}. Steps count from 0." if out else "\nPass -o FILE to write the policy.")
+
+
+def _setting(text: str) -> tuple[str, Any]:
+    key, equals, value = (part.strip() for part in text.partition("="))
+    if not equals:
+        raise ValueError(f"--set {text}: write it as key=value, such as is_rainy=true")
+    # As text, Python's `False` would be true.
+    value = value.lower() if value.lower() in ("true", "false") else value
+    try:
+        return key, tomllib.loads(f"value = {value}")["value"]
+    except tomllib.TOMLDecodeError:
+        return key, value
+
+
+def _open(model: str, horizon: int | None, settings: dict[str, Any]) -> "Saved":
+    from hrljax.io import Saved, from_gymnasium, load_model
+    from hrljax.io.gym import make_environment
+
+    if Path(model).is_file() or Path(model).suffix.lower() == ".npz":
+        if settings:
+            raise ValueError(f"--set applies to a Gymnasium id, but {model} is a file")
+        return load_model(model, horizon)
+    env = make_environment(model, **settings)
+    if horizon is None and (horizon := env.spec.max_episode_steps) is None:
+        raise ValueError(f"{model} has no time limit: give --horizon")
+    return Saved(from_gymnasium(env, horizon))
+
+
+def _table(saved: "Saved", best: "Solution") -> "pd.DataFrame":
+    """A row for each step and each state in which there is something to choose."""
+    import numpy as np
+    import pandas as pd
+
+    assert saved.mdp is not None
+    choice, primitive = np.asarray(best.policy.choice), best.policy.options.is_primitive
+    step, state = np.nonzero(choice.any(-1) & ~np.asarray(saved.mdp.terminal))
+    states = saved.state_labels or range(choice.shape[1])
+    names = (saved.action_labels if primitive else saved.option_labels) or range(choice.shape[2])
+    chosen = choice.argmax(-1)[step, state]
+    return pd.DataFrame(
+        {
+            "step": step,
+            "state": pd.Categorical.from_codes(state, list(states)),
+            "action" if primitive else "option": pd.Categorical.from_codes(chosen, list(names)),
+            "value": np.asarray(best.values)[step, state],
+        }
+    )

@@ -1,0 +1,8 @@
+"""The error for an optional package that is not installed."""
+
+
+class MissingExtraError(ModuleNotFoundError, ValueError):
+    """Also a `ValueError`, so that the command line reports it with no traceback."""
+
+    def __init__(self, package: str, extra: str) -> None:
+        super().__init__(f'{package} is not installed: pip install "hrljax[{extra}]"')
