@@ -1,5 +1,6 @@
 from . import behaviours as behaviours
 from . import confidence as confidence
+from . import discovery as discovery
 from . import envs as envs
 from . import io as io
 from . import offline as offline

@@ -1,0 +1,16 @@
+from .baselines import bottleneck_options as bottleneck_options
+from .baselines import bottlenecks as bottlenecks
+from .baselines import covering_options as covering_options
+from .baselines import eigenoptions as eigenoptions
+from .baselines import eigenvectors as eigenvectors
+from .certified import CertifiedDiscovery as CertifiedDiscovery
+from .certified import from_data as from_data
+from .gradient import Discovery as Discovery
+from .gradient import DivergenceError as DivergenceError
+from .gradient import by_gradient as by_gradient
+from .objective import Logits as Logits
+from .reports import OptionReport as OptionReport
+from .reports import Rounding as Rounding
+from .reports import report as report
+from .reports import rounded as rounded
+from .reports import rounding_cost as rounding_cost

@@ -1,0 +1,204 @@
+"""The search for options on the lower-confidence model of state-action data."""
+
+from dataclasses import replace
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+
+from hrljax.core import Options, Task, checks
+from hrljax.core.arrays import contract
+from hrljax.discovery.gradient import Discovery, read_setting, search
+from hrljax.discovery.objective import Logits, soft_values
+from hrljax.offline import ActionPEVIO, Fit
+from hrljax.offline.action_data import ActionData
+from hrljax.offline.cautious import CautiousModel
+from hrljax.offline.fit import check_task
+from hrljax.planning.backward import best_available
+
+# The defaults, as shares of what primitive actions are guaranteed above the least possible return.
+# They are in the same proportion as those of `by_gradient` are to the value of four rooms.
+_COST_OF_DECIDING_ALWAYS, _TEMPERATURE = 0.3, 0.005
+
+
+class CertifiedDiscovery(eqx.Module):
+    """Options found in data, with what the same data guarantee of them.
+
+    Attributes:
+        search: the search. Its history holds lower bounds on `value - cost * decisions`.
+        fit: the best pessimistic policy over the options. If `fit.certified`, it is worth at least
+            `fit.value` with chance `1 - delta`.
+        flat_value: the same bound for primitive actions, which is never lower.
+        cost: the price of a decision that was used.
+    """
+
+    search: Discovery
+    fit: Fit
+    flat_value: Array
+    cost: Array
+
+    @property
+    def options(self) -> Options:
+        return self.search.options
+
+    @property
+    def history(self) -> Array:
+        return self.search.history
+
+
+def from_data(
+    key: Array,
+    task: Task,
+    data: ActionData,
+    num_options: int = 4,
+    cost: Any = None,
+    *,
+    rewards: Any = None,
+    delta: Any = 0.05,
+    pool: bool = False,
+    worst: str = "state",
+    scale: Any = 1.0,
+    steps: int = 300,
+    temperature: Any = None,
+    diversity: Any = 2.0,
+    optimizer: optax.GradientTransformation | None = None,
+    start: Logits | None = None,
+) -> CertifiedDiscovery:
+    """`by_gradient` on what episodes or counts guarantee, with no model. It needs float64.
+
+    The bounds of `ActionPEVIO("lower")` hold for all options at once, so choosing the options on
+    the same data costs the certificate nothing. Where the data show any action in a state, the
+    options keep to those that they show. Arguments not listed are those of `by_gradient`.
+
+    Args:
+        key: draws the first parameters.
+        task: what is known of the problem. Its options are not used.
+        data: `Episodes`, `Counts` or `SparseCounts`.
+        num_options: how many options to find.
+        cost: the price of one decision. By default, deciding at every step costs 30% of what
+            primitive actions are guaranteed above the least possible return.
+        rewards: `[T, S, A]` known rewards of other tasks with the logged dynamics, to train on in
+            place of the logged task. With that one task alone, one option tends to learn its whole
+            policy. The certificate is for the logged task in either case.
+        delta: the chance with which the certificate may fail.
+        pool: share samples between steps. Certified if the task is stationary.
+        worst: as for `ActionPEVIO`.
+        scale: of the confidence bounds during the search. Below 1 it finds more in little data.
+            The certificate always uses 1.
+        temperature: by default 0.5% of the same guarantee.
+    """
+    check_task(task)
+    task = task.with_fields(options=Options.primitive(task.allowed))
+    learner = ActionPEVIO("lower", 1.0, delta, pool, worst=worst)
+    counts = learner.counts(task, data)
+    model = ActionPEVIO("lower", scale, delta, pool, worst=worst).model(task, counts)
+    problem = CautiousTasks.of(model, rewards)
+    unit = problem.unit
+    cost = _COST_OF_DECIDING_ALWAYS * unit / task.horizon if cost is None else cost
+    temperature = _TEMPERATURE * unit if temperature is None else temperature
+    cost = read_setting("cost", cost)
+    found = search(
+        key,
+        problem,
+        _shown_actions(task.allowed, counts.visits),
+        checks.whole_number("num_options", num_options),
+        model.task.dtype,
+        cost=cost / unit,
+        temperature=read_setting("temperature", temperature, closed=False) / unit,
+        diversity=diversity,
+        steps=steps,
+        optimizer=optimizer,
+        start=start,
+    )
+    history = found.history * unit + problem.charging(cost).floor[0]
+    found = replace(found, history=history)
+    fit = learner.fit(task.with_fields(options=found.options), counts)
+    return CertifiedDiscovery(found, fit, learner.fit(task, counts).value, cost)
+
+
+class CautiousTasks(eqx.Module):
+    """Tasks that share a pessimistic model and differ in their rewards.
+
+    A guarantee can be as small as 1e-25, which an optimiser would take for 0. So the objective,
+    the cost and the temperature are all measured in `unit`.
+
+    Attributes:
+        model: the dynamics and the limits.
+        rewards: `[T, H or 1, S, A]`, each task's `least_reward`.
+        unit: the mean of what primitive actions are guaranteed above the floor, or 1 if nothing.
+    """
+
+    model: CautiousModel
+    rewards: Array
+    unit: Array
+
+    @classmethod
+    def of(cls, model: CautiousModel, rewards: Any = None) -> "CautiousTasks":
+        """The model's own task, or those with the given `[T, S, A]` rewards."""
+        if rewards is None:
+            return _with_unit(model, model.least_reward[None])
+        task = model.task
+        axes = {"task": None, "state": task.num_states, "action": task.num_actions}
+        rewards = checks.shaped("rewards", rewards, **axes).astype(task.dtype)
+        ok = abs(rewards) < float("inf")
+        rewards = checks.checked("rewards", list(axes), ok, rewards, "is {}, not finite")
+        low, high = rewards.min(initial=0), rewards.max(initial=0)
+        unlimited = jnp.array([-jnp.inf, jnp.inf])
+        task = task.with_fields(reward_range=jnp.stack([low, high]), return_range=unlimited)
+        return _with_unit(replace(model, task=task), (rewards - low)[:, None])
+
+    @property
+    def horizon(self) -> int:
+        return self.model.task.horizon
+
+    def charging(self, cost: Array) -> CautiousModel:
+        """The model with its floor lowered by `cost` a step, since it cuts values off there."""
+        task = self.model.task
+        task = task.with_fields(
+            reward_range=task.reward_range.at[0].add(-cost),
+            return_range=task.return_range.at[0].add(-cost * task.horizon),
+        )
+        return replace(self.model, task=task)
+
+    def objective(self, options: Options, cost: Array, temperature: Array) -> Array:
+        cost, temperature = cost * self.unit, temperature * self.unit
+        model = self.charging(cost)
+        stop, charge = options.termination[0, 0].T, jnp.where(model.task.terminal, 0, cost)
+
+        def of_task(reward: Array) -> Array:
+            backup = replace(model, least_reward=reward + cost).backup(options)
+            values = soft_values(
+                lambda step, arrival: backup(step, arrival[None])[0],
+                stop,
+                charge,
+                temperature,
+                self.horizon,
+                axis=0,
+            )
+            return contract("s,s->", model.task.initial, values)
+
+        return jax.vmap(of_task)(self.rewards).mean() / self.unit
+
+
+@jax.jit
+def _with_unit(model: CautiousModel, rewards: Array) -> CautiousTasks:
+    flat = model.task.options
+
+    def guaranteed(reward: Array) -> Array:
+        gains, _ = replace(model, least_reward=reward).run(flat, best_available(flat))
+        return contract("s,s->", model.task.initial, gains[0])
+
+    gain = jax.vmap(guaranteed)(rewards).mean()
+    # Further down, the squares in the derivative of a quotient would underflow.
+    return CautiousTasks(model, rewards, jnp.where(gain > 1e-140, gain, 1))
+
+
+@jax.jit
+def _shown_actions(allowed: Array, visits: Array) -> Array:
+    """`[S, A]`, the actions seen in each state, or else the allowed ones, or else all."""
+    seen = visits.any(0)
+    shown = jnp.where(seen.any(1, keepdims=True), seen, allowed)
+    return shown | ~shown.any(1, keepdims=True)

@@ -1,0 +1,204 @@
+"""Finding options by following the exact gradient of value less the cost of deciding."""
+
+import math
+import warnings
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import Array
+
+from hrljax.core import Options, checks
+from hrljax.core.arrays import is_concrete
+from hrljax.core.memory import require_memory
+from hrljax.core.record import one_line
+from hrljax.discovery.objective import Logits, Problem, overlap
+from hrljax.discovery.tasks import Tasks, as_problem, read_tasks, shared_actions
+
+# One object for all calls, since a new optimiser compiles the loop again.
+_ADAM = optax.adam(0.1)
+
+
+class DivergenceError(FloatingPointError, ValueError):
+    """A search for options met a number that is not finite."""
+
+
+class Discovery(eqx.Module):
+    """The outcome of a search for options.
+
+    Attributes:
+        history: `[steps]`, the mean of `value - cost * decisions` before each update.
+        logits: the parameters after the last update. Pass them as `start` to go on.
+        failed_at: the first step at which a number was not finite, or -1.
+    """
+
+    history: Array
+    logits: Logits
+    failed_at: Array
+    _options: Options
+
+    @property
+    def options(self) -> Options:
+        """The options found. If a search failed this raises, or under `jit` holds only NaN."""
+        self.check()
+        return self._options
+
+    def check(self) -> None:
+        """Raise if this search, or any in a stack of them, is known to have failed."""
+        if not is_concrete(self.failed_at) or (failed_at := np.asarray(self.failed_at)).max() < 0:
+            return
+        index = tuple(np.argwhere(failed_at >= 0)[0].tolist())
+        search = f"search {', '.join(map(str, index))} of the stack" if index else "the search"
+        raise DivergenceError(
+            f"{search} turned NaN or infinite at step {failed_at[index]}, so it has no options. "
+            "At step 0 the input is at fault: call it outside jit and vmap to see why. Later, "
+            "lower the learning rate, raise the temperature or scale the rewards down"
+        )
+
+    def __repr__(self) -> str:
+        *batch, states, options = self.logits.termination.shape
+        known = not batch and is_concrete(self.history)
+        shown = {"objective": f"{self.history[-1]:.6g}"} if known else {}
+        sizes = {"options": options, "states": states, "steps": self.history.shape[-1]}
+        return one_line(self, tuple(batch), **shown, **sizes)
+
+
+def by_gradient(
+    key: Array,
+    mdps: Tasks,
+    num_options: int = 4,
+    cost: Any = 0.2,
+    *,
+    steps: int = 300,
+    temperature: Any = 0.1,
+    diversity: Any = 2.0,
+    optimizer: optax.GradientTransformation | None = None,
+    start: Logits | None = None,
+) -> Discovery:
+    """Find Markov options that give a family of tasks high value with few decisions.
+
+    It maximises the tasks' mean of `value - cost * decisions`, where each task chooses among the
+    shared options by a softmax of their exact values. It works under `vmap` over `key` and `cost`.
+
+    Args:
+        key: draws the first parameters.
+        mdps: the tasks: a list or a stack of models with one shape.
+        num_options: how many options to find.
+        cost: the price of one decision, in units of reward.
+        steps: the number of updates.
+        temperature: how soft the choice among options is, in units of reward.
+        diversity: keeps the options from taking the same action in a state, so that they serve
+            tasks that they were not trained on. Options that always agree are charged as much as
+            `diversity` decisions at every step. 0 leaves the objective alone.
+        optimizer: any optax optimiser. By default `optax.adam(0.1)`.
+        start: the `logits` of an earlier search, in place of random ones.
+    """
+    mdps = read_tasks(mdps)
+    tasks, num_options = len(mdps.initial), checks.whole_number("num_options", num_options)
+    # The tables that the gradient keeps, and what one step needs on top.
+    tables = min(mdps.horizon, 64 + 2 * math.isqrt(mdps.horizon)) + 8 * mdps.num_actions
+    size = tables * tasks * mdps.num_states * num_options * mdps.dtype.itemsize
+    require_memory("The gradient", size, "use fewer tasks or options")
+    found = search(
+        key,
+        as_problem(mdps),
+        shared_actions(mdps),
+        num_options,
+        mdps.dtype,
+        cost=cost,
+        temperature=temperature,
+        diversity=diversity,
+        steps=steps,
+        optimizer=optimizer,
+        start=start,
+    )
+    if tasks == 1:
+        warnings.warn(
+            "there is a single task, so the options will overfit it: one of them usually learns "
+            "its whole policy and never stops. Give several tasks, such as different goals",
+            stacklevel=2,
+        )
+    return found
+
+
+def search(
+    key: Array,
+    problem: Problem,
+    allowed: Any,
+    num_options: int,
+    dtype: Any,
+    *,
+    cost: Any,
+    temperature: Any,
+    diversity: Any,
+    steps: int,
+    optimizer: optax.GradientTransformation | None,
+    start: Logits | None,
+) -> Discovery:
+    """Check the settings, and maximise a problem's objective over the `[S, A]` allowed actions."""
+    prices = (
+        read_setting("cost", cost),
+        read_setting("temperature", temperature, closed=False),
+        read_setting("diversity", diversity),
+    )
+    steps = checks.whole_number("steps", steps)
+    optimizer = _ADAM if optimizer is None else optimizer
+    if not isinstance(optimizer, optax.GradientTransformation):
+        raise ValueError(f"optimizer must be one from optax, like optax.adam(0.1), not {optimizer}")
+    states, actions = allowed.shape
+    if start is not None:
+        axes = {"state": states, "option": num_options}
+        start = Logits(
+            checks.shaped("start.policy", start.policy, **axes, action=actions),
+            checks.shaped("start.termination", start.termination, **axes),
+        )
+    found = _ascend(key, start, problem, allowed, prices, num_options, dtype, steps, optimizer)
+    found.check()
+    return found
+
+
+def read_setting(name: str, value: Any, *, closed: bool = True) -> Array:
+    """One number that is not negative, or if not `closed` is positive."""
+    return checks.number(name, checks.shaped(name, value), 0, np.inf, closed=closed)
+
+
+@jax.jit(static_argnames=("num_options", "dtype", "steps", "optimizer"))
+def _ascend(
+    key: Array,
+    start: Logits | None,
+    problem: Problem,
+    allowed: Array,
+    prices: tuple[Array, Array, Array],
+    num_options: int,
+    dtype: Any,
+    steps: int,
+    optimizer: optax.GradientTransformation,
+) -> Discovery:
+    states, actions = allowed.shape
+    start = Logits.drawn(key, states, actions, num_options) if start is None else start
+    start, (cost, temperature, diversity) = jax.tree.map(lambda x: x.astype(dtype), (start, prices))
+    optimizer = optax.with_extra_args_support(optimizer)
+
+    def loss(logits: Logits) -> tuple[Array, Array]:
+        options = logits.options(allowed)
+        objective = problem.objective(options, cost, temperature)
+        return diversity * cost * problem.horizon * overlap(options) - objective, objective
+
+    def update(carry: tuple[Logits, Any], _: None) -> tuple[tuple[Logits, Any], Any]:
+        logits, state = carry
+        (value, objective), grad = jax.value_and_grad(loss, has_aux=True)(logits)
+        # Line searches, and schedules that watch the loss, read these.
+        extra = {"value": value, "grad": grad, "value_fn": lambda trial: loss(trial)[0]}
+        change, state = optimizer.update(grad, state, logits, **extra)
+        logits = optax.apply_updates(logits, change)
+        finite = jnp.stack([jnp.isfinite(table).all() for table in (value, *logits)]).all()
+        return (logits, state), (objective, finite)
+
+    carry = start, optimizer.init(start)
+    (logits, _), (history, finite) = jax.lax.scan(update, carry, length=steps)
+    spoiled = jax.tree.map(lambda table: jnp.where(finite.all(), table, jnp.nan), logits)
+    failed_at = jnp.where(finite.all(), -1, finite.argmin())
+    return Discovery(history, logits, failed_at, spoiled.options(allowed))

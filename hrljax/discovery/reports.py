@@ -1,0 +1,149 @@
+"""What an option set is worth on some tasks, and how the best policies use it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from hrljax.core import MDP, Options, batched, checks
+from hrljax.core.compatibility import check_options
+from hrljax.discovery.tasks import Tasks, read_tasks
+from hrljax.planning import occupancy, solve
+from hrljax.theory import decision_cells
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class OptionReport:
+    """Means over the tasks. `print` shows them as text.
+
+    Use depends on which optimal policy is meant. Here it is that of `solve`, which gives a tie to
+    the lowest option.
+
+    Attributes:
+        value: of the best policy over the options.
+        flat_value: of the best policy over primitive actions.
+        flat_decisions: the steps that this flat policy takes in an episode.
+        decision_cells: Z-bar, how many triples of step, state and option the policy can choose.
+        started: `[S, O]`, how often in an episode each option starts in each state.
+        running: `[S, O]`, how many steps of an episode it spends there.
+    """
+
+    value: float
+    flat_value: float
+    flat_decisions: float
+    decision_cells: float
+    started: np.ndarray
+    running: np.ndarray
+
+    @property
+    def bias(self) -> float:
+        """The value that is lost by keeping to the options."""
+        return self.flat_value - self.value
+
+    @property
+    def kept(self) -> float:
+        """`value / flat_value`, or NaN unless the flat value is positive."""
+        return self.value / self.flat_value if self.flat_value > 0 else float("nan")
+
+    @property
+    def decisions(self) -> float:
+        """Z, how many options an episode starts."""
+        return float(self.started.sum())
+
+    @property
+    def durations(self) -> np.ndarray:
+        """`[O]`, how long each option lasts on average. NaN if it is never chosen."""
+        starts = self.started.sum(0)
+        return self.running.sum(0) / np.where(starts > 0, starts, np.nan)
+
+    @property
+    def never_chosen(self) -> list[int]:
+        """The options that no task's policy starts."""
+        return np.flatnonzero(~self.started.any(0)).tolist()
+
+    def __repr__(self) -> str:
+        sizes = f"decisions={self.decisions:.4g}, options={self.started.shape[1]}"
+        return f"OptionReport(value={self.value:.6g}, bias={self.bias:.4g}, {sizes})"
+
+    def __str__(self) -> str:
+        share = "" if np.isnan(self.kept) else f", {self.kept:.1%} kept"
+        lines = [
+            f"value {self.value:.4g} (flat {self.flat_value:.4g}, bias {self.bias:.3g}{share})",
+            f"decisions Z {self.decisions:.3g} (flat {self.flat_decisions:.3g}), "
+            f"Z-bar {self.decision_cells:,.0f}",
+            "option    starts  duration  starts most in states",
+        ]
+        for option, (starts, duration) in enumerate(
+            zip(self.started.T, self.durations, strict=True)
+        ):
+            places = [str(s) for s in np.argsort(-starts, kind="stable")[:3] if starts[s] > 0]
+            use = f"{starts.sum():8.3g}  {duration:8.3g}  {', '.join(places)}"
+            lines.append(f"{option:6}  {use if places else 'never chosen'}")
+        return "\n".join(lines)
+
+
+def report(mdps: Tasks, options: Options) -> OptionReport:
+    """Plan exactly with any option set on one model or several, and describe the result."""
+    mdps = read_tasks(mdps)
+    host = jax.tree.map(np.asarray, mdps)
+    for task in range(len(mdps.initial)):
+        check_options(jax.tree.map(lambda table: table[task], host), options)  # noqa: B023
+    *numbers, started, running = (
+        np.asarray(np.asarray(table).mean(0, np.float64)) for table in _measure(mdps, options)
+    )
+    value, flat_value, flat_decisions, cells = map(float, numbers)
+    return OptionReport(value, flat_value, flat_decisions, cells, started, running)
+
+
+def rounded(options: Options) -> Options:
+    """Deterministic options: each takes its likeliest action, and stops where it mostly does."""
+    if not isinstance(options, Options):
+        raise ValueError(f"options must be an Options, not {type(options).__name__}")
+    policy, stop = (checks.as_table("options", t) for t in (options.policy, options.termination))
+    xp = checks.namespace(policy, stop)
+    sure = xp.eye(options.num_actions)[policy.argmax(-1)]
+    # Adding 0 times the old table keeps the NaN of a failed search.
+    return options.with_fields(
+        policy=checks.stored(sure + 0 * policy, policy.dtype),
+        termination=checks.stored((stop > 0.5) + 0 * stop, stop.dtype),
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Rounding:
+    """Deterministic options, with the reports before and after rounding."""
+
+    options: Options
+    before: OptionReport
+    after: OptionReport
+
+    @property
+    def value_lost(self) -> float:
+        """What rounding costs. It is negative if rounding helps."""
+        return self.before.value - self.after.value
+
+    def __str__(self) -> str:
+        return (
+            f"rounding changes the value from {self.before.value:.4g} to {self.after.value:.4g}, "
+            f"and the decisions from {self.before.decisions:.3g} to {self.after.decisions:.3g}"
+        )
+
+
+def rounding_cost(mdps: Tasks, options: Options) -> Rounding:
+    """Round the options, and measure on these tasks what that costs."""
+    mdps, sure = read_tasks(mdps), rounded(options)
+    return Rounding(sure, report(mdps, options), report(mdps, sure))
+
+
+def _measure_one(mdp: MDP, options: Options) -> tuple[Array, ...]:
+    best, flat = solve(mdp, options), solve(mdp)
+    seen = occupancy(mdp, best.policy)
+    steps = jnp.sum(occupancy(mdp, flat.policy).chosen)
+    cells = decision_cells(mdp, best.policy)
+    return best.value, flat.value, steps, cells, seen.chosen.sum(0), seen.running.sum(0)
+
+
+_measure: Any = batched(_measure_one, in_axes=(0, None))
