@@ -1,6 +1,6 @@
 """`batched`: one function over many problems, on every core or device."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any
@@ -39,6 +39,7 @@ def batched(
 
     On a CPU it runs cache-sized chunks on every core. On accelerators it runs memory-sized
     chunks, sharded over all local devices. Inside `jit`, `vmap` or `grad` it is plain `vmap`.
+    As with `jit`, a function is traced once, so pass as arguments the values that will change.
 
     Args:
         function: a pure function of one problem.
@@ -108,6 +109,8 @@ def _split_arguments(
     function: Callable[..., Any], args: tuple, kwargs: dict, in_axes: Any
 ) -> tuple[Call, list, list, int]:
     """The static part of a call, its mapped arrays (batch axis first), the rest, and the count."""
+    if not isinstance(function, Hashable):  # a plain dataclass with `__call__`, for instance
+        function = function.__call__
     in_axes = tuple(in_axes) if isinstance(in_axes, list) else in_axes
     leaves, structure = jax.tree.flatten((function, args, kwargs))
     axes = jax.api_util.flatten_axes("batched in_axes", structure, (None, in_axes, 0))
@@ -122,6 +125,8 @@ def _split_arguments(
                 )
             mapped.append(jnp.moveaxis(leaf, axis, 0) if axis else leaf)
             roles.append(("mapped", None))
+        elif isinstance(leaf, np.integer):
+            roles.append((int, int(leaf)))
         elif isinstance(leaf, jax.Array | np.ndarray | np.generic | float):
             shared.append(leaf)
             roles.append(("shared", None))

@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 
 from hrljax.core import checks
+from hrljax.core.arrays import is_concrete
 from hrljax.core.checks import Table
 from hrljax.core.record import Record, one_line
 from hrljax.core.rewards import (
@@ -84,7 +85,10 @@ class MDP(Record):
         limits = reward_limits(reward, paid, probability, unused, declared)
         self.reward_range = checks.stored(limits, dtype)
         self.return_range = checks.stored(read_range("return_range", return_range, terminal), dtype)
-        self.initial = checks.stored(read_initial(initial, states), dtype)
+        initial = read_initial(initial, states)
+        if not is_concrete(allowed, terminal):  # `read_masks` could not raise
+            initial = jnp.where((allowed.any(-1) | terminal).all(), initial, jnp.nan)
+        self.initial = checks.stored(initial, dtype)
         self.allowed = checks.stored(allowed, bool)
         self.terminal = checks.stored(terminal, bool)
         discount = checks.shaped("discount", discount)

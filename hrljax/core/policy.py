@@ -37,7 +37,8 @@ class Policy(Record):
         ok = available | stuck[..., None] | (choice == 0)
         fault = "is {}, but the option's initiation set does not let it start there"
         checks.require("choice", list(axes), ok, choice, fault)
-        ok = ok if len(ok) == len(choice) else ok.all(0, keepdims=True)
+        # Spoil the whole row of a traced choice, since planning masks out the entry itself.
+        ok = ok.all(-1 if len(ok) == len(choice) else (0, -1), keepdims=True)
         self.options = options
         self.choice = checks.stored(checks.checked("choice", list(axes), ok, choice, fault), dtype)
 

@@ -63,6 +63,7 @@ def option_utility(mdp: MDP, options: Options, final: Array | float = 0.0) -> Ar
 
 @jax.jit(static_argnames="durations")
 def _option_model(mdp: MDP, options: Options, taint: Array, durations: int) -> OptionModel:
+    mdp = mdp.with_fields(discount=mdp.discount + taint)
     markov = options.policy.shape[1] == options.termination.shape[1] == 1
     build = _backward_kernels if markov and isinstance(mdp.transition, Dense) else _forward_kernels
     return OptionModel(*build(mdp, options, durations), option_utility(mdp, options, taint))

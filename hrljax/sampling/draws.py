@@ -40,7 +40,8 @@ def draws(seed: Array, episodes: Array, steps: Array, count: int) -> tuple[Array
     blocks = (count + 1) // 2
     words: list[Array] = []
     for block in range(blocks):
-        counter = steps[:, None] * np.uint32(blocks) + np.uint32(block)
+        # The high bit keeps these apart from the draws of a random problem with the same key.
+        counter = steps[:, None] * np.uint32(blocks) + np.uint32(2**31 + block)
         words += threefry(seed, episodes[None], counter)
     return tuple(word >> np.uint32(1) for word in words[:count])
 

@@ -23,7 +23,8 @@ Simulator = Callable[[Array, Array, Array], Episodes]
 def simulate(key: Array, mdp: MDP, policy: Policy, episodes: int) -> Episodes:
     """Draw independent episodes. Asking for more never changes the earlier ones.
 
-    Chances are rounded to multiples of `2 ** -31`, and what is impossible is never drawn.
+    Chances are rounded to multiples of `2 ** -31` (`2 ** -24` in float32), and
+    what is impossible is never drawn.
     """
     taint = check_policy(mdp, policy)
     count = checks.whole_number("episodes", episodes, least=0)
@@ -41,8 +42,14 @@ def _simulate(key: Array, mdp: MDP, policy: Policy, taint: Array, count: int) ->
     play = simulator(mdp, policy.options)
     played = play(seed_words(key), policy.choice, jnp.arange(count, dtype=np.uint32))
     # Thresholds are integers, so they would turn the NaN of bad traced input into some law.
-    laws = (mdp.initial, mdp.transition.probability, policy.choice, policy.options.policy)
-    spoiled = jnp.isnan(sum((law.sum() for law in laws), taint + policy.options.termination.sum()))
+    laws: tuple[Array, ...] = (
+        mdp.initial,
+        mdp.transition.probability,
+        policy.choice,
+        policy.options.policy,
+    )
+    laws += (policy.options.termination, mdp.mean_reward, taint)
+    spoiled = jnp.isnan(sum(law.sum() for law in laws))
     return played.with_fields(rewards=jnp.where(spoiled, jnp.nan, played.rewards))
 
 

@@ -155,3 +155,18 @@ def test_traced_faults_become_nan():
     )
     for result in jax.jit(jax.vmap(results))(*cases):
         assert np.isnan(result).tolist() == [False, True, True, True]
+
+
+def test_more_traced_faults_become_nan():
+    @jax.jit
+    def results(choice, mean, no_action, forbidding):
+        coins = mdp(reward=hj.Bernoulli(mean))
+        return (
+            hj.evaluate(mdp(), hj.Policy(options(initiation=NOT_IN_2), choice)).value,
+            hj.simulate(jax.random.key(0), coins, hj.behaviours.uniform(coins), 2).rewards.sum(),
+            hj.solve(mdp(allowed=no_action)).value,
+            hj.option_model(mdp(allowed=forbidding), options()).stop.sum(),
+        )
+
+    assert np.isfinite(results(changed(STOPS, 2, [1, 0]), STOPS, ALLOWED, ALLOWED)).all()
+    assert np.isnan(results(STOPS, 3 * STOPS, NONE_IN_2, NOT_IN_2)).all()

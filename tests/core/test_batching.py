@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+from dataclasses import dataclass
 
 import chex
 import jax
@@ -40,7 +41,7 @@ def test_stacked_problems_equal_a_loop():
 def test_keys_go_in_and_come_out_and_sizes_stay_static():
     keys = jax.random.split(jax.random.key(0), 9)
     expected = jax.vmap(lambda key: jax.random.split(key, 3))(keys)
-    result = hj.batched(jax.random.split, (0, None), chunk=2)(keys, 3)
+    result = hj.batched(jax.random.split, (0, None), chunk=2)(keys, np.int64(3))
     assert_array_equal(jax.random.key_data(result), jax.random.key_data(expected))
 
 
@@ -64,6 +65,17 @@ def test_it_works_under_other_transformations():
     assert jax.jit(total)(2.0) == 2 * ROWS.sum()
     assert_allclose(jax.jit(hj.batched(jnp.sum))(ROWS), ROWS.sum(1))
     assert_allclose(jax.jit(lambda: hj.batched(jnp.sum)(ROWS))(), ROWS.sum(1))
+
+
+def test_a_callable_that_cannot_be_hashed():
+    @dataclass
+    class Scaled:
+        factor: float
+
+        def __call__(self, row):
+            return self.factor * row
+
+    assert_allclose(hj.batched(Scaled(2.0))(ROWS), 2 * ROWS)
 
 
 def test_an_empty_batch():
