@@ -13,6 +13,8 @@ _CACHE_BYTES = 2**18
 # What one call reads and writes on a CPU: enough to hide Python, and little enough to be reused.
 _BLOCK_BYTES = 2**23
 _BLOCKS_PER_CORE = 4
+# Loops that vectorise across items need this many, even at the cost of the cache.
+_LANES = 64
 
 
 class Plan(NamedTuple):
@@ -63,7 +65,8 @@ def plan_chunks(
     share = -(-count // (threads * len(devices)))
     guess = item.inputs + item.outputs + 4 * item.largest
     if chunk is None:
-        chunk = _power_of_two(_CACHE_BYTES // item.busiest) if on_cpu else share
+        cached = max(_power_of_two(_CACHE_BYTES // item.busiest), item.across_items * _LANES)
+        chunk = cached if on_cpu else share
         chunk = min(chunk, _power_of_two(budget // (threads * guess)))
     chunk = _even_split(share, chunk)
     chunks = 1

@@ -118,6 +118,7 @@ class Footprint(NamedTuple):
     outputs: int
     largest: int  # its largest array
     busiest: int  # its largest array inside a loop, which is what should stay in cache
+    across_items: bool  # its loops keep the batch axis last, and so vectorise along it
 
 
 def trace_items(call: Call, mapped: list, shared: list) -> Any:
@@ -133,7 +134,7 @@ def footprint(traced: Any) -> Footprint:
         size = getattr(variable.aval, "size", 1)
         return 0 if size % _PROBE else size // _PROBE * variable.aval.dtype.itemsize
 
-    def arrays(jaxpr: Jaxpr, depth: int) -> Iterator[tuple[int, int]]:
+    def arrays(jaxpr: Jaxpr, depth: int) -> Iterator[tuple[int, Any]]:
         for equation in jaxpr.eqns:
             inner = list(jaxprs_in_params(equation.params))
             for body in inner:
@@ -141,15 +142,19 @@ def footprint(traced: Any) -> Footprint:
             # Reading or writing a slice leaves the rest of an array out of the cache.
             sliced = inner or equation.primitive.name in _SLICING
             for variable in (*equation.invars, *equation.outvars):
-                yield 0 if sliced else depth, per_item(variable)
+                if per_item(variable):
+                    yield 0 if sliced else depth, variable
 
-    found = [(0, 1), *arrays(traced.jaxpr, 0)]
-    largest = max(size for _, size in found)
+    found = list(arrays(traced.jaxpr, 0))
+    looped = [variable for depth, variable in found if depth]
+    largest = max((per_item(variable) for _, variable in found), default=1)
+    batch_last = sum(v.aval.ndim > 1 and v.aval.shape[-1] == _PROBE for v in looped)
     return Footprint(
         inputs=sum(map(per_item, traced.jaxpr.invars)),
         outputs=sum(map(per_item, traced.jaxpr.outvars)),
         largest=largest,
-        busiest=max((size for depth, size in found if depth), default=0) or largest,
+        busiest=max(map(per_item, looped), default=largest),
+        across_items=20 * batch_last > len(looped),
     )
 
 
