@@ -1,3 +1,4 @@
+from . import analysis as analysis
 from . import behaviours as behaviours
 from . import confidence as confidence
 from . import discovery as discovery
@@ -8,6 +9,8 @@ from . import online as online
 from . import plots as plots
 from . import study as study
 from . import theory as theory
+from .analysis import evaluate_log as evaluate_log
+from .analysis import fit_log as fit_log
 from .core import MDP as MDP
 from .core import Bernoulli as Bernoulli
 from .core import Counts as Counts

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from hrljax import __version__
-from hrljax.cli import results, solving, studies
+from hrljax.cli import logs, results, solving, studies
 from hrljax.cli.signals import stopping_on_signals
 
 COMMANDS: dict[str, Callable[..., None]] = {
@@ -22,6 +22,8 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "report": results.report,
     "export": results.export,
     "solve": solving.solve,
+    "fit": logs.fit,
+    "evaluate": logs.evaluate,
 }
 
 app = typer.Typer(

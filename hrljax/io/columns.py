@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, Literal
 
 Kind = Literal["label", "number", "flag"]
@@ -26,7 +27,7 @@ class Schema:
             raise ValueError(
                 f"there is no role {min(unknown)!r} for a column: use {', '.join(self.roles)}"
             )
-        names = [_plain(name) for name in header]
+        names = [_plain(str(name)) for name in header]
         found = {}
         for role, name in chosen.items():
             exact = [i for i, given in enumerate(header) if str(given).strip() == name]
@@ -63,9 +64,10 @@ class Schema:
         return {role: places[0] for role, places in found.items()}
 
 
-def _plain(name: Any) -> str:
+@lru_cache(1024)  # the usual names are compared with every row that may be the header
+def _plain(name: str) -> str:
     """A name without its letter case, spaces and punctuation. `s'` is `sp`."""
-    return re.sub(r"[\W_]", "", re.sub(r"(?<=\w)['\u2019]$", "p", str(name).strip().casefold()))
+    return re.sub(r"[\W_]", "", re.sub(r"(?<=\w)['\u2019]$", "p", name.strip().casefold()))
 
 
 def _places(names: Sequence[str], wanted: Sequence[str]) -> list[int]:

@@ -136,6 +136,18 @@ class LogProblem:
         states[self.log.last[self.terminated]] = self.end
         return states
 
+    def starts(self, part: Part = None) -> np.ndarray:
+        """The state in which each of some episodes starts."""
+        return self.log.state[self.log.first if part is None else self.log.first[part]]
+
+    def task_of(self, part: Part) -> Task:
+        """The task with the start law of some episodes, so that the others have no part in it."""
+        if self.start_known:
+            return self.task
+        starts = self.starts(part)
+        initial = np.bincount(starts, minlength=self.task.num_states) / len(starts)
+        return self.task.with_fields(initial=checks.stored(initial, self.task.dtype))
+
     def policy(self, choice: np.ndarray) -> Policy:
         """The policy with this `[H, S, O]` table, which may make the unknown choice anywhere."""
         options = self.task.options

@@ -1,5 +1,6 @@
 """Reading the columns of a CSV, TSV or Parquet file or a DataFrame, and naming a row at fault."""
 
+import codecs
 import csv
 import gzip
 import lzma
@@ -89,6 +90,10 @@ def read_table(
         raise ValueError(f"decimal is {decimal!r}, but must be '.' or ','")
     if isinstance(source, pd.DataFrame):
         return read_frame(source, schema, chosen, "the DataFrame", decimal)
+    try:
+        codecs.lookup(encoding)
+    except LookupError:
+        raise ValueError(f"there is no encoding {encoding!r}: try utf-8 or cp1252") from None
     path = Path(os.fspath(source))
     if not path.is_file():
         raise ValueError(f"{path} is not a file" if path.exists() else f"there is no file {path}")
@@ -170,17 +175,19 @@ def _find_header(
 
     The header is the first row that names every required column, or else the likeliest one.
     """
-    rows = []
-    for separator in _SEPARATORS:
-        reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-        for records, names in enumerate(reader, 1):
-            found = schema.candidates(names, chosen)
-            rank = (1,) if not schema.missing(found) else (0, len(found) > 1, len(names))
-            rows.append((rank, -records, (separator, names, records, reader.line_num)))
     if not any(line.strip() for line in lines):
         raise ValueError(f"{path} is empty")
     if "\0" in lines[0]:
         raise UnicodeError
+    rows = []
+    for separator in _SEPARATORS:
+        reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+        for records, names in enumerate(reader, 1):
+            header = separator, names, records, reader.line_num
+            found = schema.candidates(names, chosen)
+            if not schema.missing(found):
+                return header
+            rows.append((len(found) > 1, len(names), -records, header))
     return max(rows)[-1]
 
 

@@ -1,0 +1,120 @@
+"""The value of a given policy, from a log."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from hrljax.analysis.certificate import certify
+from hrljax.analysis.interval import estimate_with_interval
+from hrljax.analysis.summary import Summary, check_settings, summarise
+from hrljax.core import Options, Policy
+from hrljax.io import Log, LogProblem, PolicyTable, Saved, read_policy
+from hrljax.io.cells import EMPTY, find_labels
+
+_OPTIMISTIC = (
+    "If the policy was learned from this log, the estimate is too high; the bound holds even then. "
+    "If it was not, pass --independent."
+)
+
+
+def evaluate_log(
+    log: Log,
+    policy: Any,
+    horizon: int | None = None,
+    *,
+    options: Options | Saved | None = None,
+    reward_range: Sequence[float] | None = None,
+    return_range: Sequence[float] | None = None,
+    stationary: bool = False,
+    start: Any = None,
+    independent: bool = False,
+    delta: float = 0.05,
+    seed: int = 0,
+) -> Summary:
+    """Estimate a policy's value from a log, and bound it from below. It needs float64.
+
+    Args:
+        log: from `read_log`.
+        policy: a `PolicyTable`, or a file or DataFrame for `read_policy`.
+        horizon: by default, the steps that the policy lists.
+        independent: whether the policy was chosen without this log. The bound is then tighter
+            where there are many start states, and a log of option decisions can give one.
+
+    The other arguments are those of `fit_log`.
+    """
+    check_settings(delta, seed)
+    table = policy if isinstance(policy, PolicyTable) else read_policy(policy)
+    horizon = table.horizon if horizon is None else horizon
+    if horizon is None:
+        raise ValueError("the policy has no step column to take the horizon from: give --horizon")
+    if table.horizon not in (None, horizon):
+        raise ValueError(
+            f"the policy lists {table.horizon} steps, but the horizon is {horizon}: leave out "
+            "--horizon, or delete the step column of a policy that is the same at every step"
+        )
+    problem = LogProblem.of(
+        log,
+        horizon,
+        options=options,
+        reward_range=reward_range,
+        return_range=return_range,
+        stationary=stationary,
+        start=start,
+    )
+    given, notes = _as_policy(table, problem)
+    if table.counts_from:
+        notes.append("The policy's steps were taken to count from 1.")
+    fresh = np.ones(log.num_episodes, bool) if independent else None
+    return summarise(
+        problem,
+        estimate_with_interval(problem, given, None, delta),
+        certify(problem, given, fresh, delta, seed),
+        delta,
+        ["The policy was chosen without this log."] if independent else [],
+        notes if independent else [*notes, _OPTIMISTIC],
+    )
+
+
+def _as_policy(table: PolicyTable, problem: LogProblem) -> tuple[Policy, list[str]]:
+    """The policy over the task's options. What it leaves open goes to the unknown choice."""
+    log, options = problem.log, problem.task.options
+    if table.over_options and options.is_primitive:
+        raise ValueError("the policy chooses options: give the file that holds them with --options")
+    if not table.over_options and not options.is_primitive:
+        cure = "evaluate it on a log of steps" if log.has_options else "leave out --options"
+        raise ValueError(f"the policy chooses actions, not options: {cure}")
+    kind = "option" if table.over_options else "action"
+    states = find_labels(table.states, log.states)
+    choices = find_labels(table.choices, problem.choices)
+    notes = []
+    for name, places, labels in (("state", states, table.states), (kind, choices, table.choices)):
+        strange = [label for label, place in zip(labels, places, strict=True) if place == EMPTY]
+        if strange and len(strange) == len(labels):
+            raise ValueError(
+                f"none of the policy's {name}s, such as {strange[0]!r}, is in {log.origin.name}: "
+                "use the same labels in both"
+            )
+        if strange:
+            notes.append(
+                f"Policy {name}s that the log lacks: {len(strange):,}, such as {strange[0]!r}."
+            )
+
+    listed = states[table.state] != EMPTY
+    step = np.zeros(len(listed), int) if table.step is None else table.step
+    choice = np.zeros((problem.task.horizon, options.num_states, options.num_options))
+    entries = step[listed], states[table.state][listed], choices[table.choice][listed]
+    np.add.at(choice, entries, table.probability[listed])  # EMPTY is the last, unknown, choice
+    choice[1:] = choice[:1] if table.step is None else choice[1:]
+    open_ = choice.sum(-1) == 0
+    choice[open_, -1] = 1
+    available = np.asarray(options.initiation)[..., :-1]
+    if missing := np.count_nonzero((open_ & problem.visits.any(-1) & available.any(-1)).any(0)):
+        notes.append(f"Logged states that the policy leaves out at some step: {missing:,}.")
+    if len(faults := np.argwhere((choice[..., :-1] > 0) & ~available)):
+        step, state, option = faults[0]
+        raise ValueError(
+            f"the policy starts {problem.choices[option]!r} in state {log.states[state]!r} at step "
+            f"{step}, where the options do not let it start: use the options that it was made for"
+        )
+    return problem.policy(choice), notes

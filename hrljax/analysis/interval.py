@@ -1,0 +1,149 @@
+"""A policy's value under the logged frequencies, with an approximate interval.
+
+The gradient of that value says how much each logged row moves it, which gives its variance (the
+delta method), and how often the policy makes a choice that the rows never show. Such a choice is
+worth the mean logged return in the estimate, and the lowest and highest at the interval's ends.
+"""
+
+from functools import partial
+from statistics import NormalDist
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from jax import Array
+
+from hrljax.core import OptionEpisodes, Policy, SparseCounts, Task
+from hrljax.core.arrays import contract
+from hrljax.io import LogProblem
+from hrljax.io.log_problem import Part
+from hrljax.io.log_task import returns_to_go
+from hrljax.offline.evaluation import plain_pass
+
+_STAYS_TO_TRUST = 10
+
+
+class Interval(NamedTuple):
+    """`uncovered` is the chance that an episode meets a choice that the data never show."""
+
+    value: float
+    low: float
+    high: float
+    uncovered: float
+
+
+class _Sensitivity(NamedTuple):
+    values: np.ndarray  # [H + 1, S]
+    leaving: np.ndarray  # [H], the chance of leaving the data at each step
+    cells: np.ndarray  # each row's step, state and choice, as one number
+    weight: np.ndarray  # how far a unit of its reward moves the value
+    share: np.ndarray  # how far its reward and its next state together do
+
+
+def estimate_with_interval(
+    problem: LogProblem, policy: Policy, part: Part, delta: float
+) -> Interval:
+    """Estimate a policy's value from some episodes. If they chose it, that is too high."""
+    log, task = problem.log, problem.task_of(part).with_fields(options=policy.options)
+    starts, initial = problem.starts(part), np.asarray(task.initial)
+    lowest, mean, highest = _logged_returns(problem)
+    measure = _from_decisions if log.has_options else _from_steps
+    values, leaving, cells, weight, share = measure(problem, task, policy.choice, part, mean)
+    visits = np.bincount(cells)[cells]
+    variance = np.sum((share - np.bincount(cells, share)[cells] / visits) ** 2)
+
+    # A few rows that happen to agree would claim no variance, so every cell, and the start, gets
+    # one more row with half the widest surprise.
+    reached = np.bincount(problem.next_state, minlength=task.num_states) > 0
+    reached[problem.unknown] = False
+    widest = np.ptp(np.append(log.reward, 0)) + np.ptp(values[:, reached | (initial > 0)], 1).max()
+    surprise = min(widest, highest[0] - lowest[0]) / 2
+    variance += surprise**2 * np.sum(weight**2 / visits)
+    if not problem.start_known:
+        variance += values[0, starts].var() / len(starts) + (surprise / len(starts)) ** 2
+    margin = NormalDist().inv_cdf(1 - delta / 2) * np.sqrt(variance)
+
+    value = initial @ values[0]
+    low, high = value + leaving @ (lowest - mean), value + leaving @ (highest - mean)
+    ends = np.array([value, low - margin, high + margin])
+    if problem.declared:
+        ends = ends.clip(*problem.limits)
+    return Interval._make([*ends.tolist(), float(leaving.sum().clip(0, 1))])
+
+
+def judging_transitions(problem: LogProblem, part: Part) -> tuple[np.ndarray, np.ndarray]:
+    """The rows, and their next states, on which to estimate a policy.
+
+    Once pooled, a choice that was seen a few times and always stayed put would trap the policy up
+    to the horizon. It is better taken as never seen.
+    """
+    rows, arrivals = problem.transitions(part)
+    if not problem.pooled:
+        return rows, arrivals
+    cells, moved = problem.cells(rows), arrivals != problem.log.state[rows]
+    kept = ((np.bincount(cells) >= _STAYS_TO_TRUST) | (np.bincount(cells, moved) > 0))[cells]
+    return rows[kept], arrivals[kept]
+
+
+def _logged_returns(problem: LogProblem) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """`[H]` each: the lowest, the mean and the highest return that the log suggests from a step."""
+    log, horizon = problem.log, problem.task.horizon
+    remaining = np.arange(horizon, 0, -1)
+    rate = log.reward if log.duration is None else log.reward / log.duration
+    lowest, highest = min(rate.min(), 0) * remaining, max(rate.max(), 0) * remaining
+    to_go, whole = returns_to_go(log, horizon)
+    if 2 * np.count_nonzero(whole[log.first]) < log.num_episodes:
+        return lowest, rate.mean() * remaining, highest
+    step, to_go = log.step[whole], to_go[whole]
+    mean = np.bincount(step, to_go, horizon) / np.maximum(np.bincount(step, minlength=horizon), 1)
+    return lowest.clip(min(to_go.min(), 0)), mean, highest.clip(None, max(to_go.max(), 0))
+
+
+def _from_steps(
+    problem: LogProblem, task: Task, choice: Array, part: Part, unseen: np.ndarray
+) -> _Sensitivity:
+    rows, arrivals = judging_transitions(problem, part)
+    counts = problem.count(rows, arrivals)
+    outcomes = np.asarray(counts.outcomes)
+    tables = {"outcomes": outcomes.astype(task.dtype), "reward_sum": counts.reward_sum}
+    (slopes, leaving), values = jax.device_get(_gradients(tables, unseen, task, counts, choice))
+    step, position = np.nonzero(outcomes)
+    pair, successor = (np.asarray(t)[step, position] for t in (counts.pair, counts.successor))
+    listed = (step * task.num_states * task.num_actions + pair) * task.num_states + successor
+    cells = problem.cells(rows)
+    entry = np.searchsorted(listed, cells * task.num_states + arrivals)
+    weight = slopes["reward_sum"].ravel()[cells]
+    share = weight * problem.log.reward[rows] + slopes["outcomes"][step, position][entry]
+    return _Sensitivity(values, leaving, cells, weight, share)
+
+
+def _from_decisions(
+    problem: LogProblem, task: Task, choice: Array, part: Part, unseen: np.ndarray
+) -> _Sensitivity:
+    episodes = problem.option_episodes(part)
+    tables = {"utilities": episodes.utilities}
+    (slopes, leaving), values = jax.device_get(_gradients(tables, unseen, task, episodes, choice))
+    steps, states, ids, utilities = jax.device_get(
+        (episodes.steps, episodes.states, episodes.option_ids, episodes.utilities)
+    )
+    now = np.nonzero(slopes["utilities"])
+    then = now[0], now[1] + 1
+    cells = np.ravel_multi_index((steps[now], states[now], ids[now]), choice.shape)
+    weight = slopes["utilities"][now]
+    share = weight * (utilities[now] + values[steps[then], states[then]])
+    return _Sensitivity(values, leaving, cells, weight, share)
+
+
+@jax.jit
+@partial(jax.grad, argnums=(0, 1), has_aux=True)
+def _gradients(
+    tables: dict[str, Array],
+    unseen: Array,
+    task: Task,
+    data: SparseCounts | OptionEpisodes,
+    choice: Array,
+) -> tuple[Array, Array]:
+    """The slopes of the value in some of the data's tables and in `unseen`, and the values."""
+    data = data.with_fields(**tables)
+    values, _ = plain_pass(task, data, choice, lambda step, *_: unseen[step], pool=False)
+    return contract("s,s->", task.initial, values[0]), values

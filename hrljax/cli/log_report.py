@@ -1,0 +1,94 @@
+"""The summary of a log's analysis, as text for a terminal."""
+
+import math
+import textwrap
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from hrljax.analysis import Summary
+
+_WIDTH, _MARGIN = 100, 20
+
+
+def report_lines(summary: "Summary") -> list[str]:
+    """What was understood, then what the policy is worth, then what that rests on."""
+    lines = [f"Read {summary.log}", *_aligned(_understood(summary))]
+    lines += ["", f"Value at horizon {summary.horizon:,}", *_aligned(_found(summary))]
+    for title, sentences in (("Assumed", summary.assumptions), ("Notes", summary.notes)):
+        if sentences:
+            lines += ["", title, *(_wrapped("  - ", sentence) for sentence in sentences)]
+    return lines
+
+
+def _understood(summary: "Summary") -> dict[str, str]:
+    from hrljax.io.boundaries import METHODS
+
+    columns = [
+        role if name == role else f"{role}={name!r}" for role, name in summary.columns.items()
+    ]
+    ignored = ", ".join(map(repr, summary.ignored_columns))
+    steps = summary.actions is not None
+    found = f"{summary.episodes or 0:,}, from {METHODS[summary.episodes_from][1]}"
+    facts = {
+        "columns": ", ".join(columns) + (ignored and f"; ignored: {ignored}"),
+        "episodes": found if summary.episodes else "none, so each row stands alone",
+        "steps" if steps else "decisions": f"{summary.rows:,}",
+        "states": f"{summary.states:,}",
+        "actions": f"{summary.actions:,}" if steps else "",
+        "options": f"{summary.options:,}" if summary.options else "",
+        "rewards" if steps else "utilities": "{:g} to {:g}".format(*summary.logged_rewards),
+        "coverage": (
+            f"{summary.pairs_seen:,} state-{'action' if steps else 'option'} pairs, "
+            f"{summary.coverage:.0%} of all"
+        ),
+    }
+    return {name: text for name, text in facts.items() if text}
+
+
+def _found(summary: "Summary") -> dict[str, str]:
+    level = f"{100 * summary.confidence:g}%"
+    facts = {"behaviour": "unknown, because the log has no episodes"}
+    if summary.behaviour_return is not None:
+        facts["behaviour"] = f"{summary.behaviour_return:.6g}, the mean logged return"
+
+    estimate = f"none: {summary.no_estimate}" if summary.no_estimate else f"{summary.estimate:.6g}"
+    if summary.interval:
+        estimate += " (approximate {} interval {:.6g} to {:.6g})".format(level, *summary.interval)
+        if summary.held_out:
+            unit = "episodes" if summary.episodes else "rows"
+            estimate += f", from {summary.held_out:,} held-out {unit}"
+    facts["policy's estimate"] = estimate
+    if summary.uncovered and summary.uncovered >= 0.0005:
+        facts["outside the data"] = (
+            f"{summary.uncovered:.1%} of the policy's episodes make a choice that those data never "
+            "show; the interval allows for that"
+        )
+
+    facts["certified bound"] = f"none: {summary.no_bound}"
+    if summary.lower_bound is not None:
+        bound = f"at least {_rounded_down(summary.lower_bound):.6g}, with {level} confidence"
+        facts["certified bound"] = f"{bound} (the floor is {summary.floor:g})"
+        if summary.bound_is_floor:
+            facts["certified bound"] = (
+                f"at least {summary.floor:g}, which is no more than the floor that the declared "
+                "ranges give any policy: the log is too small to prove more"
+            )
+    if summary.scale is not None:
+        facts["penalty scale"] = f"{summary.scale:.3g}"
+    return facts
+
+
+def _rounded_down(bound: float) -> float:
+    """To six digits, so that printing never raises a bound."""
+    unit = 10.0 ** (math.floor(math.log10(abs(bound) or 1)) - 5)
+    return math.floor(bound / unit) * unit if unit else 0.0
+
+
+def _aligned(facts: dict[str, str]) -> list[str]:
+    return [_wrapped(f"  {name:<{_MARGIN}}", text) for name, text in facts.items()]
+
+
+def _wrapped(lead: str, text: str) -> str:
+    return textwrap.fill(
+        text, _WIDTH, initial_indent=lead, subsequent_indent=" " * len(lead), break_on_hyphens=False
+    )

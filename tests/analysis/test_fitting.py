@@ -1,0 +1,169 @@
+"""What `fit_log` learns, what it says, and that `evaluate_log` agrees."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import hrljax as hj
+from hrljax.io import Saved
+from tests.logs import SMALL, simulate_frame, true_value
+
+FRAME = simulate_frame(np.random.default_rng(0), *SMALL, episodes=2000)
+DECISIONS = FRAME.rename(columns={"action": "option", "reward": "utility"}).assign(duration=1)
+BEST = [0, 1, 1] * SMALL.horizon
+TINY = "episode,state,action,reward,terminated"
+
+
+def fit(frame=FRAME, horizon=SMALL.horizon, read=None, **keywords):
+    return hj.fit_log(hj.read_log(frame, **read or {}), horizon, **keywords)
+
+
+def tiny(*rows):
+    return pd.DataFrame([row.split(",") for row in rows], columns=TINY.split(","))
+
+
+def test_the_best_policy_is_found_and_every_figure_is_right():
+    result = fit(reward_range=(0, 1))
+    table, summary = result.table, result.summary
+    assert list(table) == ["step", "state", "action", "value", "visits", "supported"]
+    assert table["action"].tolist() == BEST
+    visits = FRAME.groupby(["step", "state", "action"]).size()
+    assert table["visits"].tolist() == [visits[*row] for row in table.iloc[:, :3].to_numpy()]
+    assert summary.behaviour_return == pytest.approx(FRAME["reward"].sum() / 2000)
+    assert (summary.episodes, summary.held_out, summary.rows) == (2000, 400, len(FRAME))
+    assert (summary.states, summary.actions, summary.coverage) == (3, 2, 1)
+    low, high = summary.interval
+    assert 0 < summary.lower_bound < low < true_value(table, *SMALL) < high < low + 0.3
+
+
+def test_neither_the_order_of_the_rows_nor_the_first_steps_number_matters():
+    clean, other = fit(), fit(FRAME.assign(step=FRAME["step"] + 1).sample(frac=1, random_state=0))
+    pd.testing.assert_frame_equal(clean.table, other.table)
+    assert clean.summary == other.summary
+
+
+def test_held_out_rewards_reach_neither_the_policy_nor_the_bound():
+    held_out = np.random.default_rng(0).permutation(2000) < 400
+    changed = FRAME.assign(reward=np.where(held_out[FRAME["episode"]], 0, FRAME["reward"]))
+    clean, other = fit(reward_range=(0, 1)), fit(changed, reward_range=(0, 1))
+    pd.testing.assert_frame_equal(clean.table, other.table)
+    assert clean.summary.lower_bound == other.summary.lower_bound
+    assert other.summary.estimate == 0 < clean.summary.estimate
+
+
+def test_there_is_no_bound_without_a_declared_range():
+    summary = fit().summary
+    assert (summary.certified, summary.lower_bound, summary.floor) == (False, None, None)
+    assert "--reward-range" in summary.no_bound
+
+
+def test_a_step_that_terminates_at_once_is_counted():
+    result = fit(tiny("1,a,x,1,1", "2,a,y,0,1", "3,b,y,0,1"), reward_range=(0, 1))
+    assert result.summary.behaviour_return == pytest.approx(1 / 3)
+    assert result.table["action"][0] == "x"
+    assert 0.9 < result.table["value"][0] <= 1
+    assert result.summary.estimate is None
+    assert "at least 50 episodes" in result.summary.no_estimate
+    assert result.summary.bound_is_floor
+
+
+@pytest.mark.parametrize(("ends", "first"), [(None, "x"), ("cut", "y")])
+def test_a_short_episode_is_terminal_unless_it_is_said_to_be_cut(ends, first):
+    """After x the log stops. If that is the end, x costs 1 in all; if not, it may cost more."""
+    frame = tiny("1,a,x,-1,", "2,a,y,-1,", "2,b,y,-0.5,", "2,b,y,0,").drop(columns="terminated")
+    result = fit(frame, read={"ends": ends})
+    assert result.table["action"][0] == first
+    assert any("taken as terminal" in line for line in result.summary.assumptions) == (not ends)
+    assert any("cut off before the horizon: 1." in line for line in result.summary.notes) == bool(ends)
+
+
+def test_an_unseen_choice_is_never_preferred_and_is_marked_where_there_is_no_other():
+    result = fit(tiny("1,a,y,-1,0", "1,b,x,-1,0", "1,b,x,-1,0", "1,b,x,-1,1"))
+    table = result.table
+    assert table["action"].tolist() == ["y", "x"] * 3
+    assert table["supported"].tolist() == [True, False, False, True, False, True]
+    assert result.summary.learned_nothing
+    assert result.summary.rows_past_horizon == 1
+    assert "past the horizon of 3: 1, with rewards that sum to -1" in result.summary.notes[0]
+
+
+def test_rows_without_episodes_are_pooled_and_need_two_declarations_to_be_certified():
+    rows = FRAME.drop(columns=["episode", "step"])
+    settings = {"read": {"episodes": "none"}, "reward_range": (0, 1), "scale": 0.03}
+    result = fit(rows, **settings, stationary=True)
+    assert result.table["action"].tolist() == BEST
+    assert (result.summary.episodes, result.summary.behaviour_return) == (None, None)
+    assert "--start" in result.summary.no_bound
+    summary = fit(rows, **settings, stationary=True, start=1).summary
+    truth = true_value(result.table, *SMALL._replace(initial=np.eye(3)[1]))
+    assert truth / 2 < summary.lower_bound < summary.interval[0] < truth < summary.interval[1]
+    assert "--stationary" in fit(rows, **settings, start=1).summary.no_bound
+
+
+def test_options_are_planned_with_from_a_log_of_steps():
+    """Each option repeats one action for two steps."""
+    options = hj.Options(np.tile(np.eye(2), (4, 1, 1)), np.zeros((4, 2)), max_duration=2)
+    saved = Saved(options=options, option_labels=["left", "right"])
+    result = fit(options=saved, reward_range=(0, 1), scale=0.03)
+    choice = np.full((SMALL.horizon, 4, 2), 0.5)
+    choice[:, :3] = np.eye(2)[(result.table["option"] == "right").astype(int)].reshape(-1, 3, 2)
+    mdp = hj.MDP(
+        np.concatenate([SMALL.transition, np.eye(4)[[[3, 3]]]]),
+        np.pad((SMALL.transition * SMALL.reward).sum(-1), ((0, 1), (0, 0))),
+        np.append(SMALL.initial, 0),
+        horizon=SMALL.horizon,
+    )
+    truth, summary = hj.evaluate(mdp, hj.Policy(options, choice)).value, result.summary
+    assert 0 < summary.lower_bound < summary.interval[0] < truth < summary.interval[1]
+    log = hj.read_log(FRAME)
+    again = hj.evaluate_log(log, result.table, options=saved)
+    assert again.interval[0] < truth < again.interval[1]
+    with pytest.raises(ValueError, match="give the file that holds them with --options"):
+        hj.evaluate_log(log, result.table)
+
+
+def test_a_log_of_option_decisions_is_certified_unless_an_option_was_cut_off():
+    result = fit(DECISIONS, reward_range=(0, 1))
+    assert result.table["option"].tolist() == BEST
+    truth = true_value(result.table.rename(columns={"option": "action"}), *SMALL)
+    assert result.summary.certified
+    assert result.summary.lower_bound < result.summary.interval[0] < truth
+
+    cut = DECISIONS.assign(truncated=False)
+    cut.loc[cut.index[(cut["step"] < 2) & cut["terminated"]][0], ["terminated", "truncated"]] = False, True
+    assert "cuts some options off" in fit(cut, reward_range=(0, 1), scale=0.03).summary.no_bound
+    summary = hj.evaluate_log(hj.read_log(DECISIONS), result.table, reward_range=(0, 1))
+    assert "chosen without it" in summary.no_bound
+
+
+@pytest.mark.parametrize("independent", [False, True])
+def test_a_given_policy_is_bounded_and_warned_about(independent):
+    policy = pd.DataFrame({"state": [0, 0, 1, 2], "action": [0, 1, 1, 1], "prob": [0.5, 0.5, 1, 1]})
+    summary = hj.evaluate_log(
+        hj.read_log(FRAME), policy, SMALL.horizon, reward_range=(0, 1), independent=independent
+    )
+    chances, values = np.array([[0.5, 0.5], [0, 1], [0, 1]]), np.zeros(4)
+    for _ in range(SMALL.horizon):
+        values[:3] = (chances * (SMALL.transition * (SMALL.reward + values)).sum(-1)).sum(-1)
+    assert 0.5 < summary.lower_bound < summary.interval[0] < SMALL.initial @ values[:3]
+    assert SMALL.initial @ values[:3] < summary.interval[1]
+    assert any("too high" in note for note in summary.notes) != independent
+
+
+@pytest.mark.parametrize(
+    ("policy", "horizon", "message"),
+    [
+        ({"state": [0], "action": [0]}, None, "give --horizon"),
+        ({"step": [0], "state": [0], "action": [0]}, 3, "lists 1 steps, but the horizon is 3"),
+        ({"state": ["a"], "action": [0]}, 3, "none of the policy's states, such as 'a'"),
+        ({"state": [0], "action": ["go"]}, 3, "none of the policy's actions"),
+    ],
+)
+def test_a_policy_that_does_not_fit_the_log_is_refused(policy, horizon, message):
+    with pytest.raises(ValueError, match=message):
+        hj.evaluate_log(hj.read_log(FRAME), pd.DataFrame(policy), horizon)
+
+
+def test_float32_is_refused_with_the_cure(float32):
+    with pytest.raises(ValueError, match="jax_enable_x64"):
+        fit()

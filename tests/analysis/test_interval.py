@@ -1,0 +1,64 @@
+"""The estimate is the value in the logged model, and its interval covers the true value."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import hrljax as hj
+from hrljax.analysis.interval import judging_transitions
+from hrljax.io import LogProblem
+from tests.logs import SMALL, simulate_frame, true_value
+
+POLICY = pd.DataFrame(
+    [(step, state, (step + state) % 2) for step in range(SMALL.horizon) for state in range(3)],
+    columns=["step", "state", "action"],
+)
+
+
+def test_the_pooled_estimate_is_the_value_under_the_logged_frequencies():
+    frame = simulate_frame(np.random.default_rng(0), *SMALL, episodes=2000)
+    counts = np.zeros(SMALL.transition.shape)
+    np.add.at(counts, (frame["state"], frame["action"], frame["next_state"]), 1)
+    starts = np.bincount(frame["state"][frame["step"] == 0]) / 2000
+    logged = counts / counts.sum(-1, keepdims=True), SMALL.reward, starts, SMALL.horizon
+    summary = hj.evaluate_log(hj.read_log(frame), POLICY, stationary=True)
+    assert summary.estimate == pytest.approx(true_value(POLICY, *logged), abs=1e-12)
+    assert summary.uncovered == 0
+
+
+@pytest.mark.parametrize("form", ["by step", "pooled", "pooled, no next state", "decisions"])
+def test_the_interval_has_the_width_of_the_estimates_error(form):
+    truth, trials = true_value(POLICY, *SMALL), 60
+    scores = []
+    for seed in range(trials):
+        frame = simulate_frame(np.random.default_rng(seed), *SMALL, episodes=2000)
+        policy = POLICY
+        if "no next state" in form:
+            frame = frame.drop(columns="next_state")
+        if form == "decisions":
+            frame = frame.rename(columns={"action": "option"}).assign(duration=1)
+            policy = POLICY.rename(columns={"action": "option"})
+        summary = hj.evaluate_log(hj.read_log(frame), policy, stationary="pooled" in form)
+        scores.append((summary.estimate - truth) / (summary.interval[1] - summary.estimate) * 1.96)
+    # Standard normal scores, to within three standard errors.
+    assert abs(np.mean(scores)) < 3 / np.sqrt(trials)
+    assert abs(np.std(scores) - 1) < 3 / np.sqrt(2 * trials)
+
+
+def test_a_choice_with_no_data_widens_the_interval_and_then_withholds_the_estimate():
+    frame = simulate_frame(np.random.default_rng(0), *SMALL, episodes=2000)
+    log, truth = hj.read_log(frame), true_value(POLICY, *SMALL)
+    summary = hj.evaluate_log(log, POLICY.iloc[1:])
+    assert summary.uncovered == pytest.approx(np.mean(frame["state"][frame["step"] == 0] == 0))
+    assert summary.interval[0] < truth - 0.1 < truth + 0.1 < summary.interval[1]
+    assert "leaves out at some step: 1." in summary.notes[0]
+    summary = hj.evaluate_log(log, POLICY.iloc[2:])
+    assert summary.estimate is None
+    assert "never show" in summary.no_estimate
+
+
+@pytest.mark.parametrize(("stays", "trusted"), [(2, False), (10, True)])
+def test_a_pooled_choice_that_never_moved_is_no_trap_unless_it_was_seen_often(stays, trusted):
+    frame = pd.DataFrame({"s": ["a"] * stays + ["b"], "a": "x", "r": 0, "sp": "a"})
+    problem = LogProblem.of(hj.read_log(frame), 3)
+    assert len(judging_transitions(problem, None)[0]) == 1 + stays * trusted

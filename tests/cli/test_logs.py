@@ -1,0 +1,96 @@
+"""`hrljax fit` and `hrljax evaluate`, from files to files."""
+
+import gzip
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from typer.testing import CliRunner
+
+from hrljax.cli import app
+from hrljax.cli.log_report import _rounded_down
+from tests.logs import SMALL, simulate_frame
+
+STATES = ["007", "=cmd", "NA", "end"]
+FRAME = simulate_frame(np.random.default_rng(0), *SMALL, episodes=2000)
+FRAME = FRAME.assign(
+    state=np.take(STATES, FRAME["state"]),
+    next_state=np.take(STATES, FRAME["next_state"]),
+    action=np.take(["+up", "-down"], FRAME["action"]),
+)
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    FRAME.to_csv("log.csv", index=False)
+    return lambda words: CliRunner().invoke(app, words.split())
+
+
+def test_fit_says_what_it_found_and_evaluate_reads_its_policy(run):
+    result = run("fit log.csv --horizon 3 -o policy.csv --reward-range -1 1 --return-range -1 3")
+    assert result.exit_code == 0, result.output
+    text = " ".join(result.stdout.split())
+    for words in (
+        "episodes 2,000, from the episode column",
+        "states 3 actions 2 rewards 0.04 to 0.98 coverage 6 state-action pairs",
+        f"behaviour {FRAME['reward'].sum() / 2000:.6g}",
+        "from 400 held-out episodes",
+        "with 95% confidence (the floor is -1)",
+        "Every reward lies from -1 to 1.",
+        "Wrote policy.csv: 9 rows, of which 0 are unsupported",
+    ):
+        assert words in text
+    written = pd.read_csv("policy.csv", dtype=str, keep_default_na=False)
+    assert list(written) == ["step", "state", "action", "value", "visits", "supported"]
+    assert written["state"].tolist()[:3] == ["007", "'=cmd", "NA"]
+    assert written["action"].tolist()[:3] == ["'+up", "'-down", "'-down"]
+
+    fitted = json.loads(run("fit log.csv --horizon 3 --json").stdout)
+    given = json.loads(run("evaluate log.csv --policy policy.csv --json").stdout)
+    assert (given["format_version"], given["horizon"], given["uncovered"]) == (1, 3, 0)
+    assert fitted["interval"][0] < given["estimate"] < fitted["interval"][1]
+    assert "none: no --reward-range" in run("evaluate log.csv --policy policy.csv").stdout
+
+
+def test_a_messy_file_gives_the_policy_of_a_clean_one(run, tmp_path):
+    messy = FRAME.sample(frac=1, random_state=0).assign(ward="Z\u00fcrich")
+    messy = messy.rename(columns={"state": "Cluster", "next_state": " Next State"})
+    text = "Export\r\n\r\n" + messy.to_csv(sep=";", decimal=",", index=False, lineterminator="\r\n")
+    (tmp_path / "messy.csv.gz").write_bytes(gzip.compress(f"{text};;\r\n".encode("cp1252")))
+    run("fit log.csv --horizon 3 -o clean.csv")
+    run("fit messy.csv.gz --horizon 3 -o messy.csv --column state=cluster --encoding cp1252")
+    assert (tmp_path / "messy.csv").read_text() == (tmp_path / "clean.csv").read_text()
+
+
+def test_a_bound_at_the_floor_is_called_that(run):
+    result = run("fit log.csv --horizon 3 --reward-range -1e9 1 --return-range -5 3")
+    assert "at least -5, which is no more than the floor" in result.stdout
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("log.csv --reward-range 0 0.5", "column 'reward': the reward of one step is"),
+        ("log.csv --column state", "as in --column state=cluster"),
+        ("log.csv --column state=place", "log.csv, line 1: there is no column 'place'"),
+        ("log.csv --encoding klingon", "klingon"),
+        ("log.csv --options log.csv", "not a whole file written by hrljax.save"),
+        ("log.csv --delta 2", "delta is 2"),
+        ("log.csv --scale -1", "scale is -1"),
+        ("gone.csv", "there is no file gone.csv"),
+        ("policy.csv", "policy.csv is a folder or an input"),
+    ],
+)
+def test_a_failure_names_its_cause_and_leaves_the_output_alone(run, tmp_path, words, message):
+    (tmp_path / "policy.csv").write_text("earlier")
+    result = run(f"fit {words} --horizon 3 -o policy.csv")
+    assert (result.exit_code, result.stdout) == (1, "")
+    assert message in result.stderr
+    assert (tmp_path / "policy.csv").read_text() == "earlier"
+
+
+@pytest.mark.parametrize("bound", [0.9999999, -1.0000001, 123456789.0, 1e-20, 0.0])
+def test_printing_never_raises_a_bound(bound):
+    assert bound - 1e-5 * abs(bound) <= float(f"{_rounded_down(bound):.6g}") <= bound
