@@ -9,8 +9,9 @@ import pandas as pd
 
 from hrljax.analysis import learning
 from hrljax.analysis.certificate import certify
-from hrljax.analysis.interval import Interval, estimate_with_interval
+from hrljax.analysis.interval import estimate_with_interval
 from hrljax.analysis.summary import Summary, check_settings, summarise
+from hrljax.analysis.together import together
 from hrljax.core import Options, checks
 from hrljax.io import Log, LogProblem, Saved
 
@@ -77,17 +78,22 @@ def fit_log(
         stationary=stationary,
         start=start,
     )
-    held_out = _hold_out(problem, seed)
+    # Listing the transitions first lets the later threads share them.
+    held_out, _ = together(lambda: _hold_out(problem, seed), lambda: problem.transitions)
     split, notes = bool(held_out.any()), []
-    if scale is None:
-        scale = learning.choose_scale(problem, ~held_out, seed) if split else learning.DEFAULT_SCALE
-    learned = learning.learn(problem, ~held_out, scale)
+    if scale is None and not split:
+        scale = learning.DEFAULT_SCALE
+    learned = learning.learn(problem, ~held_out, scale, seed)
     policy = problem.policy(np.eye(problem.task.num_options, dtype=bool)[learned.choice])
 
     unit = "episodes" if log.has_episodes else "rows"
-    interval: Interval | str = f"holding any out takes at least {FEWEST_TO_SPLIT} {unit}"
-    if split:
-        interval = estimate_with_interval(problem, policy, held_out, delta)
+    too_few = f"holding any out takes at least {FEWEST_TO_SPLIT} {unit}"
+    fresh = held_out if split and not problem.options_from_log else None
+    interval, certificate, table = together(
+        lambda: estimate_with_interval(problem, policy, held_out, delta) if split else too_few,
+        lambda: certify(problem, policy, fresh, delta, seed),
+        lambda: _table(problem, learned),
+    )
     if split and problem.options_from_log:
         notes.append(
             "The options were learned from a log. If it was this one, the estimate is too high; "
@@ -98,15 +104,13 @@ def fit_log(
             "Nothing was learned: no choice at the start was found better than the least possible "
             "return, so the policy there is only the most common logged choice."
         )
-    fresh = held_out if split and not problem.options_from_log else None
-    certificate = certify(problem, policy, fresh, delta, seed)
     summary = replace(
         summarise(problem, interval, certificate, delta, [], notes),
         held_out=int(held_out.sum()),
-        scale=float(scale),
+        scale=learned.scale,
         learned_nothing=learned.nothing,
     )
-    return LogFit(_table(problem, learned), summary)
+    return LogFit(table, summary)
 
 
 def _hold_out(problem: LogProblem, seed: int) -> np.ndarray:

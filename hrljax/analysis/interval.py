@@ -16,7 +16,7 @@ from jax import Array
 from hrljax.core import OptionEpisodes, Policy, SparseCounts, Task
 from hrljax.core.arrays import contract
 from hrljax.io import LogProblem
-from hrljax.io.log_problem import Part
+from hrljax.io.log_counts import Part, Sample
 from hrljax.io.log_task import returns_to_go
 from hrljax.offline.evaluation import plain_pass
 
@@ -54,9 +54,12 @@ def estimate_with_interval(
 
     # A few rows that happen to agree would claim no variance, so every cell, and the start, gets
     # one more row with half the widest surprise.
-    reached = np.bincount(problem.next_state, minlength=task.num_states) > 0
+    reached = np.bincount(problem.transitions.successor, minlength=task.num_states) > 0
     reached[problem.unknown] = False
-    widest = np.ptp(np.append(log.reward, 0)) + np.ptp(values[:, reached | (initial > 0)], 1).max()
+    widest = (
+        np.ptp([log.reward.min(), log.reward.max(), 0])
+        + np.ptp(values[:, reached | (initial > 0)], 1).max()
+    )
     surprise = min(widest, highest[0] - lowest[0]) / 2
     variance += surprise**2 * np.sum(weight**2 / visits)
     if not problem.start_known:
@@ -71,18 +74,19 @@ def estimate_with_interval(
     return Interval._make([*ends.tolist(), float(leaving.sum().clip(0, 1))])
 
 
-def judging_transitions(problem: LogProblem, part: Part) -> tuple[np.ndarray, np.ndarray]:
-    """The rows, and their next states, on which to estimate a policy.
+def judging_sample(problem: LogProblem, part: Part) -> Sample:
+    """The rows on which to estimate a policy.
 
     Once pooled, a choice that was seen a few times and always stayed put would trap the policy up
     to the horizon. It is better taken as never seen.
     """
-    rows, arrivals = problem.transitions(part)
+    listed = problem.transitions
+    sample = listed.likely(part)
     if not problem.pooled:
-        return rows, arrivals
-    cells, moved = problem.cells(rows), arrivals != problem.log.state[rows]
-    kept = ((np.bincount(cells) >= _STAYS_TO_TRUST) | (np.bincount(cells, moved) > 0))[cells]
-    return rows[kept], arrivals[kept]
+        return sample
+    outcomes, moves = listed.outcomes(sample), listed.successor != listed.cell // listed.shape[2]
+    trusted = (listed.by_cell(outcomes) >= _STAYS_TO_TRUST) | (listed.by_cell(outcomes * moves) > 0)
+    return sample.where(trusted.ravel()[listed.cell][sample.entry])
 
 
 def _logged_returns(problem: LogProblem) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -94,7 +98,7 @@ def _logged_returns(problem: LogProblem) -> tuple[np.ndarray, np.ndarray, np.nda
     to_go, whole = returns_to_go(log, horizon)
     if 2 * np.count_nonzero(whole[log.first]) < log.num_episodes:
         return lowest, rate.mean() * remaining, highest
-    step, to_go = log.step[whole], to_go[whole]
+    step, to_go = (log.step, to_go) if whole.all() else (log.step[whole], to_go[whole])
     mean = np.bincount(step, to_go, horizon) / np.maximum(np.bincount(step, minlength=horizon), 1)
     return lowest.clip(min(to_go.min(), 0)), mean, highest.clip(None, max(to_go.max(), 0))
 
@@ -102,19 +106,14 @@ def _logged_returns(problem: LogProblem) -> tuple[np.ndarray, np.ndarray, np.nda
 def _from_steps(
     problem: LogProblem, task: Task, choice: Array, part: Part, unseen: np.ndarray
 ) -> _Sensitivity:
-    rows, arrivals = judging_transitions(problem, part)
-    counts = problem.count(rows, arrivals)
-    outcomes = np.asarray(counts.outcomes)
-    tables = {"outcomes": outcomes.astype(task.dtype), "reward_sum": counts.reward_sum}
+    listed, sample = problem.transitions, judging_sample(problem, part)
+    counts = listed.count(sample)
+    tables = {"outcomes": np.asarray(counts.outcomes, task.dtype), "reward_sum": counts.reward_sum}
     (slopes, leaving), values = jax.device_get(_gradients(tables, unseen, task, counts, choice))
-    step, position = np.nonzero(outcomes)
-    pair, successor = (np.asarray(t)[step, position] for t in (counts.pair, counts.successor))
-    listed = (step * task.num_states * task.num_actions + pair) * task.num_states + successor
-    cells = problem.cells(rows)
-    entry = np.searchsorted(listed, cells * task.num_states + arrivals)
-    weight = slopes["reward_sum"].ravel()[cells]
-    share = weight * problem.log.reward[rows] + slopes["outcomes"][step, position][entry]
-    return _Sensitivity(values, leaving, cells, weight, share)
+    by_reward = slopes["reward_sum"].ravel()[listed.cell]
+    entry, reward = sample.where((by_reward != 0)[sample.entry])  # the rows that the policy meets
+    share = by_reward[entry] * reward + listed.per_entry(slopes["outcomes"])[entry]
+    return _Sensitivity(values, leaving, listed.cell[entry], by_reward[entry], share)
 
 
 def _from_decisions(

@@ -1,6 +1,5 @@
 """Learning a policy from some of a log's episodes, and completing it from the rest."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
@@ -8,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from hrljax.analysis.together import together
 from hrljax.confidence import Evidence
 from hrljax.core import SparseCounts, Task
 from hrljax.core.arrays import near_best
@@ -30,14 +30,16 @@ class Learned(NamedTuple):
         choice: `[H, S]` options. Where its data show nothing, the last one, which is unknown.
         values: `[H, S]` cautious estimates.
         nothing: whether no choice at the start is better than the least possible return.
+        scale: that of the penalty.
     """
 
     choice: np.ndarray
     values: np.ndarray
     nothing: bool
+    scale: float
 
 
-def choose_scale(problem: LogProblem, part: np.ndarray, seed: int) -> float:
+def _choose_scale(problem: LogProblem, part: np.ndarray, seed: int) -> float:
     """The scale whose policies do best on folds of these episodes that they were not fitted on."""
     rng = np.random.default_rng([seed, 2])
     members = rng.permutation(np.flatnonzero(part))
@@ -46,27 +48,20 @@ def choose_scale(problem: LogProblem, part: np.ndarray, seed: int) -> float:
     fold[members[: size * _FOLDS]] = np.arange(size * _FOLDS) // size
     count = min(_FOLDS, -(-_FOLDS * _ENOUGH_ROWS // problem.log.lengths[part].sum()))
     folds = [(problem.data(part & (fold != i)), problem.data(fold == i)) for i in range(count)]
-    if not problem.log.has_options:
-        folds = list(zip(*map(_equally_long, zip(*folds, strict=True)), strict=True))
     tuned = Tuned(_learner(problem, 1.0), _SCALES)
     return float(tuned.choose(problem.task_of(part), folds, jax.random.key(seed))[0])
 
 
-def _equally_long(lists: Sequence[SparseCounts]) -> list[SparseCounts]:
-    """Pad lists of transitions to one length, so that they share a compiled program."""
-    width = max(counts.pair.shape[1] for counts in lists)
+def learn(problem: LogProblem, part: np.ndarray, scale: float | None, seed: int) -> Learned:
+    """Plan pessimistically on some episodes, which also choose the scale if there is none.
 
-    def padded(counts: SparseCounts) -> SparseCounts:
-        room = (0, 0), (0, width - counts.pair.shape[1])
-        names = "pair", "successor", "outcomes"
-        return counts.with_fields(**{name: np.pad(getattr(counts, name), room) for name in names})
-
-    return list(map(padded, lists))
-
-
-def learn(problem: LogProblem, part: np.ndarray, scale: float) -> Learned:
-    """Plan pessimistically on some episodes. Ties go to the choice that they show most often."""
-    task, data, learner = problem.task_of(part), problem.data(part), _learner(problem, scale)
+    Ties go to the choice that they show most often.
+    """
+    data, chosen = together(
+        lambda: problem.data(part),
+        lambda: _choose_scale(problem, part, seed) if scale is None else scale,
+    )
+    task, learner = problem.task_of(part), _learner(problem, chosen)
     if isinstance(learner, PEVIO):
         fit = learner.fit(task, data)
         floor = np.asarray(task.return_limits()[0])
@@ -80,7 +75,7 @@ def learn(problem: LogProblem, part: np.ndarray, scale: float) -> Learned:
         seen = np.asarray(data.visits).any(-1)
     choice = np.where(seen, np.where(best, visits, -1).argmax(-1), task.num_options - 1)
     nothing = not gains[0, np.flatnonzero(np.asarray(task.initial))].any()
-    return Learned(choice, (gains + floor[:, None])[:-1], nothing)
+    return Learned(choice, (gains + floor[:, None])[:-1], nothing, float(chosen))
 
 
 def complete(problem: LogProblem, choice: np.ndarray) -> np.ndarray:

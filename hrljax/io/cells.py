@@ -13,6 +13,8 @@ import pandas as pd
 Fault = Callable[[int, str], ValueError]
 # The code of an empty cell among labels and flags. Among numbers it is NaN.
 EMPTY = -1
+# UTF-8 text of up to 8 bytes is compared as one integer, with no Python string for each cell.
+SHORT_TEXT = np.dtype("S8")
 _FLAGS = {
     **dict.fromkeys(("1", "1.0", "1,0", "true", "t", "yes", "y"), 1),
     **dict.fromkeys(("0", "0.0", "0,0", "false", "f", "no", "n"), 0),
@@ -30,18 +32,12 @@ class Coded(NamedTuple):
 
     @classmethod
     def of(cls, column: pd.Series) -> "Coded":
-        codes, values = pd.factorize(column)
-        return cls(codes.astype(np.int32), np.asarray(values, object))
-
-    @classmethod
-    def joined(cls, parts: Sequence["Coded"]) -> "Coded":
-        """One column after another. A value may then be listed twice."""
-        offsets = np.cumsum([0, *(len(part.values) for part in parts[:-1])], dtype=np.int32)
-        codes = [
-            np.where(part.codes == EMPTY, EMPTY, part.codes + offset)
-            for part, offset in zip(parts, offsets, strict=True)
-        ]
-        return cls(np.concatenate(codes), np.concatenate([part.values for part in parts]))
+        if column.dtype == SHORT_TEXT:
+            codes, words = pd.factorize(column.to_numpy().view(np.uint64), size_hint=1 << 14)
+            values = [word.decode() for word in words.view(SHORT_TEXT).tolist()]
+        else:
+            codes, values = pd.factorize(column)
+        return cls(codes, np.asarray(values, object))
 
     def text(self) -> pd.Series:
         return as_text(self.values)
@@ -73,7 +69,8 @@ def read_flags(column: pd.Series, fault: Fault) -> np.ndarray:
     flags = coded.text().str.strip().str.lower().map(_FLAGS)
     if flags.isna().any():
         row = coded.first_row(flags.isna())
-        raise fault(row, f"{str(column.iloc[row])!r} is not a flag: write true or false, or 1 or 0")
+        word = coded.text()[coded.codes[row]]
+        raise fault(row, f"{word!r} is not a flag: write true or false, or 1 or 0")
     return coded.spread(flags.to_numpy(np.int8), EMPTY)
 
 
@@ -141,7 +138,7 @@ def label_keys(text: pd.Series) -> pd.Series:
     Unicode forms are unified, `7.0` is `7`, and outer spaces are dropped unless their position
     tells labels apart, as it does in the boards `"X  "` and `" X "`.
     """
-    if not "".join(text.tolist()).isascii():
+    if text.str.contains(r"[^ -~]").any():
         text = text.str.normalize("NFC")
     stripped = text.str.rstrip("\0").str.strip()
     if (stripped != text).any():
@@ -151,24 +148,26 @@ def label_keys(text: pd.Series) -> pd.Series:
     return stripped.str.replace(r"^(-?\d+)\.0+$", r"\1", regex=True)
 
 
-def number_labels(coded: Coded) -> Coded:
-    """List each label once, in an order that does not depend on the order of the rows."""
-    text = coded.text()
+def number_labels(*columns: Coded) -> list[np.ndarray]:
+    """Each column's codes, then the labels: each once, in an order that is not the rows'."""
+    given = np.concatenate([column.values for column in columns])
+    text = as_text(given)
     keys = label_keys(text)
     # Of several spellings of one label, the one that needed no cleaning stands for it.
-    spellings = keys.iloc[np.argsort((keys != text).to_numpy(), kind="stable")].drop_duplicates()
+    kinds, distinct = pd.factorize(keys, sort=True)
+    order = np.lexsort(((keys != text).to_numpy(), kinds))
+    spellings = keys.iloc[order[np.diff(kinds[order], prepend=-1) > 0]]
     spellings = spellings[spellings != ""]
-    if spellings.str.fullmatch(r"-?[0-9]{1,18}").all():
-        numbers = spellings.to_numpy(object).astype(np.int64)
-        order = np.lexsort((spellings.str.len(), numbers))
-    else:
-        order = spellings.argsort().to_numpy()
-    spellings = spellings.iloc[order]
-    codes = pd.Index(spellings).get_indexer(keys).astype(np.int32)
-    values = coded.values[spellings.index]
-    padded = (text[spellings.index].str.strip() != text[spellings.index]).to_numpy()
+    if spellings.str.fullmatch(r"[0-9]+").all():  # so that 10 follows 9
+        spellings = spellings.iloc[np.argsort(spellings.str.len().to_numpy(), kind="stable")]
+    codes = np.full(len(distinct), EMPTY, np.int32)
+    codes[kinds[spellings.index]] = np.arange(len(spellings))
+    codes = codes[kinds]
+    values = given[spellings.index]
+    padded = (text.str.strip() != text).to_numpy()[spellings.index]
     values[padded] = spellings[padded]
-    return Coded(coded.spread(codes, EMPTY), values)
+    tables = np.split(codes, np.cumsum([len(column.values) for column in columns])[:-1])
+    return [*(c.spread(table, EMPTY) for c, table in zip(columns, tables, strict=True)), values]
 
 
 def find_labels(wanted: Sequence[Any] | np.ndarray, known: Sequence[Any]) -> np.ndarray:

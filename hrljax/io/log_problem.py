@@ -12,10 +12,9 @@ from hrljax.io import log_task
 from hrljax.io.boundaries import Ending
 from hrljax.io.cells import EMPTY
 from hrljax.io.log import Log
+from hrljax.io.log_counts import Part, Transitions
 from hrljax.io.saving import Saved
 
-# `[K]`, which episodes to use. `None` is all of them.
-Part = np.ndarray | None
 Triple = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
@@ -111,8 +110,16 @@ class LogProblem:
 
     @cached_property
     def visits(self) -> np.ndarray:
-        """`tally` of the whole log."""
-        return self.tally()
+        """`[H or 1, S, A]`, how often the whole log shows each logged action or option."""
+        return self.transitions.visits()
+
+    @cached_property
+    def transitions(self) -> Transitions:
+        """The distinct transitions, from which any set of episodes is counted."""
+        log = self.log
+        # That a short episode terminated is a stated assumption, which the bound may share.
+        doubtful = (log.ending == Ending.UNMARKED) & ~(self.terminated & log.has_episodes)
+        return Transitions(log, self.task, self.used, self.next_state, doubtful, self.pooled)
 
     @cached_property
     def used(self) -> np.ndarray:
@@ -156,69 +163,12 @@ class LogProblem:
         options = options.with_fields(initiation=checks.stored(initiation, bool))
         return Policy.unchecked(options=options, choice=checks.stored(choice, self.task.dtype))
 
-    def rows(self, part: Part = None) -> np.ndarray:
-        """The rows of some episodes that are data."""
-        return np.flatnonzero(self.used if part is None else self.used & self.log.by_row(part))
-
-    def transitions(self, part: Part = None) -> tuple[np.ndarray, np.ndarray]:
-        """Rows to learn from, and their next states.
-
-        Leaving out a step whose next state was not logged would favour the steps that terminate.
-        So it borrows the next state of a random step of the same kind, if there is one.
-        """
-        log, rows = self.log, self.rows(part)
-        arrivals = self.next_state[rows]
-        lost = np.flatnonzero(arrivals == self.unknown)
-        lost = lost if self.pooled else lost[log.arrival[rows[lost]] < self.task.horizon]
-        if len(lost):
-            keys = self.cells(rows) * self.task.num_states
-            known = np.sort(keys + arrivals)
-            may_end = log.ending[np.searchsorted(log.last, rows[lost])] == Ending.UNMARKED
-            low, high = np.searchsorted(known, [keys[lost], keys[lost] + self.end + may_end])
-            drawn = low + (np.random.default_rng(0).random(len(lost)) * (high - low)).astype(int)
-            arrivals[lost] = np.where(high > low, known[drawn] - keys[lost], self.unknown)
-        return rows, arrivals
-
-    def certain_transitions(self, part: Part = None) -> tuple[np.ndarray, np.ndarray]:
-        """Rows to certify with, and their next states: `unknown` if there is any doubt."""
-        log, rows = self.log, self.rows(part)
-        arrivals = self.next_state.copy()
-        guessed = ~self.terminated if log.has_episodes else True
-        arrivals[log.last[(log.ending == Ending.UNMARKED) & guessed]] = self.unknown
-        if self.pooled and log.has_episodes:
-            # A time limit would otherwise leak 1 / H of every state's mass at every step. The
-            # lower bounds hold at all sample sizes, so a cell may stop before the final step.
-            final = log.step[rows] == log.step.max()
-            if (arrivals[rows[final]] == self.unknown).any():
-                cells = self.cells(rows)
-                rows = rows[~(final & np.isin(cells, cells[~final]))]
-        return rows, arrivals[rows]
-
-    def cells(self, rows: np.ndarray) -> np.ndarray:
-        """Each row's place in a flattened table of visits, `[H or 1, S, A]`."""
-        place = self.log.state[rows].astype(np.int64)
-        if not self.pooled:
-            place += self.log.step[rows] * self.task.num_states
-        return place * (len(self.log.actions) + 1) + self.log.action[rows]
-
-    def tally(self, part: Part = None) -> np.ndarray:
-        """`[H or 1, S, A]`, how often some episodes show each logged action or option."""
-        steps = 1 if self.pooled else self.task.horizon
-        shape = (steps, self.task.num_states, len(self.log.actions) + 1)
-        return np.bincount(self.cells(self.rows(part)), minlength=np.prod(shape)).reshape(shape)
-
-    def count(self, rows: np.ndarray, arrivals: np.ndarray) -> SparseCounts:
-        """The counts of some transitions."""
-        log = self.log
-        steps = None if self.pooled else log.step[rows]
-        columns = log.state[rows], log.action[rows], log.reward[rows], arrivals
-        return SparseCounts.from_rows(self.task, *columns, steps=steps)
-
     def data(self, part: Part = None, *, certain: bool = False) -> SparseCounts | OptionEpisodes:
         """Some episodes in the form that is cheapest to learn from, or to certify with."""
         if self.log.has_options:
             return self.option_episodes(part)
-        return self.count(*(self.certain_transitions if certain else self.transitions)(part))
+        listed = self.transitions
+        return listed.count(listed.certain(part) if certain else listed.likely(part))
 
     def episodes(self, part: Part = None) -> Episodes:
         """Some episodes of a log of steps as padded arrays, cut at the horizon."""

@@ -87,7 +87,9 @@ def returns_to_go(log: Log, horizon: int) -> tuple[np.ndarray, np.ndarray]:
 
 def _require_within(log: Log, values: np.ndarray, limits: Any, what: str, flag: str) -> None:
     low, high = np.asarray(limits, np.float64)
-    slack = SLACK * np.abs(values) + (1e-9 * np.abs(log.reward).max() if "return" in flag else 0)
+    if low <= values.min() and values.max() <= high:
+        return
+    slack = SLACK * np.abs(values) + 1e-12 * np.abs(log.reward).max()
     log.origin.require(
         "reward",
         (values + slack >= low) & (values - slack <= high),

@@ -8,7 +8,7 @@ import numpy as np
 from hrljax.io import boundaries, cells
 from hrljax.io.arrays import read_arrays
 from hrljax.io.boundaries import FLAGS, METHODS, Columns, Ending
-from hrljax.io.cells import EMPTY, Coded
+from hrljax.io.cells import EMPTY
 from hrljax.io.columns import LOG
 from hrljax.io.log import Log
 from hrljax.io.tables import Origin, Table, read_table
@@ -131,14 +131,13 @@ def _settle_roles(table: Table, episodes: str, notes: list[str]) -> bool:
 def _number(table: Table, choice: str) -> tuple[Columns, np.ndarray, np.ndarray]:
     """The columns with labels and counts as integers, then the state and the action labels."""
     rows, origin = table.columns, table.origin
-    count = len(origin.positions)
     visited = [rows[role] for role in ("state", "next_state") if role in rows]
-    codes, states = cells.number_labels(Coded.joined(visited))
-    rows |= zip(("state", "next_state"), codes.reshape(-1, count), strict=False)
+    *codes, states = cells.number_labels(*visited)
+    rows |= zip(("state", "next_state"), codes, strict=False)
     origin.require("state", rows["state"] != EMPTY, _BLANK)
     rows["action"], actions = cells.number_labels(rows.pop(choice))
     if "episode" in rows:
-        rows["episode"] = cells.number_labels(rows["episode"]).codes
+        rows["episode"] = cells.number_labels(rows["episode"])[0]
         origin.require("episode", rows["episode"] != EMPTY, "the cell is empty: fill it in")
     for role, least in (("step", 0), ("duration", 1)):
         if role in rows:

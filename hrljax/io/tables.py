@@ -10,6 +10,7 @@ import warnings
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -25,8 +26,7 @@ from hrljax.io.columns import Schema
 
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN = 100
-# A short first chunk shows a wrong kind of column at once. Later ones bound the memory.
-_FIRST_CHUNK, _CHUNK = 20_000, 250_000
+_FIRST_ROWS = 20_000
 _TOO_LONG = (
     "the row has more cells than the header: name every column, and put quotes around a value "
     "that holds the separator"
@@ -119,7 +119,7 @@ def read_frame(
     frame = frame.reset_index(levels) if levels else frame
     places = schema.match(list(frame.columns), chosen, name)
     origin = _origin(name, list(frame.columns), places, describe)
-    return _gather(iter([frame]), schema, places, origin, decimal, semicolons=False)
+    return _convert(frame, schema, places, origin, decimal, semicolons=False)
 
 
 def _read_text(
@@ -143,29 +143,52 @@ def _read_text(
     )
 
     def describe(position: int) -> str:
-        with _explained(path, encoding), read(dtype=str, nrows=position, chunksize=_CHUNK) as parts:
+        with (
+            _explained(path, encoding),
+            read(dtype=str, nrows=position, chunksize=_FIRST_ROWS) as parts,
+        ):
             breaks = sum("".join(part.to_numpy().ravel()).count("\n") for part in parts)
         return f"line {line + 1 + position + breaks}"
 
     origin = _origin(str(path), header, places, describe)
     semicolons = separator == ";"
-    types: dict[int, Any] = dict.fromkeys(range(spare + 1), "S1")  # the cheapest way to skip one
-    for role, place in places.items():
-        # Not "category", with which pandas reads both `007` and `7` as the number 7.
-        types[place] = object
-        if schema.roles[role][0] == "number" and not semicolons and decimal != ",":
-            del types[place]
+    # S1 is the cheapest way to skip a column. "category" would read `007` and `7` as one number.
+    types: dict[int, Any] = dict.fromkeys(range(spare + 1), "S1")
+    types |= dict.fromkeys(places.values(), object)
+    numbers = [place for role, place in places.items() if schema.roles[role][0] == "number"]
+    if not semicolons and decimal != ",":
+        types = {place: kind for place, kind in types.items() if place not in numbers}
+    blanks = {place: [""] for place in numbers}
 
-    def chunks() -> Iterator[pd.DataFrame]:
-        with read(dtype=types, chunksize=_CHUNK, low_memory=False) as reader:
-            chunk = reader.get_chunk(_FIRST_CHUNK)
-            while chunk is not None:
-                fits = np.isin(chunk[spare].to_numpy("S1"), [b"", b" "])
-                replace(origin, positions=chunk.index.to_numpy()).require("", fits, _TOO_LONG)
-                yield chunk
-                chunk = next(reader, None)
+    def parse(**settings: Any) -> pd.DataFrame:
+        return read(
+            dtype=types, na_filter=True, keep_default_na=False, na_values=blanks, **settings
+        )
 
-    return _gather(chunks(), schema, places, origin, decimal, semicolons)
+    def checked(frame: pd.DataFrame) -> Table:
+        extra = frame[spare].to_numpy("S1").view(np.uint8)
+        replace(origin, positions=np.arange(len(frame))).require("", extra <= ord(" "), _TOO_LONG)
+        return _convert(frame, schema, places, origin, decimal, semicolons)
+
+    # The first rows show a wrong kind of column at once, and which columns hold short text.
+    frame = parse(nrows=_FIRST_ROWS)
+    table = checked(frame)
+    if len(frame) < _FIRST_ROWS:
+        return table
+    text = set(places.values()) - set(numbers)
+    short = [place for place in text if frame[place].str.len().max() < cells.SHORT_TEXT.itemsize]
+    types |= dict.fromkeys(short, cells.SHORT_TEXT)
+    frame = parse()
+    if full := [place for place in short if _may_be_cut(frame[place])]:
+        types |= dict.fromkeys(full, object)
+        frame = parse()
+    return checked(frame)
+
+
+def _may_be_cut(column: pd.Series) -> bool:
+    """Whether any text fills its whole width."""
+    width = cells.SHORT_TEXT.itemsize
+    return bool(column.to_numpy(cells.SHORT_TEXT).view(np.uint8)[width - 1 :: width].any())
 
 
 def _find_header(
@@ -200,46 +223,38 @@ def _origin(
     return Origin(name, headings, ignored, describe, np.zeros(0, int))
 
 
-def _gather(
-    chunks: Iterator[pd.DataFrame],
+def _convert(
+    frame: pd.DataFrame,
     schema: Schema,
     places: Mapping[str, int],
     origin: Origin,
     decimal: str | None,
     semicolons: bool,
 ) -> Table:
-    parts: dict[str, list[Any]] = {role: [] for role in places}
-    filled, count = [], 0
-    for chunk in chunks:
-        here = replace(origin, positions=np.arange(count, count + len(chunk)))
-        empty = np.ones(len(chunk), bool)
-        for role, place in places.items():
-            column, fault = chunk.iloc[:, place], partial(here.fault, role)
-            kind = schema.roles[role][0]
-            if kind == "number":
-                parts[role].append(cells.read_numbers(column, fault, decimal, semicolons))
-            elif kind == "flag":
-                parts[role].append(cells.read_flags(column, fault))
-            else:
-                discrete = role != "episode" and count == 0
-                parts[role].append(cells.read_labels(column, fault, discrete))
-        for role in reversed(parts):
-            if empty.any():
-                empty &= cells.is_empty(parts[role][-1])
-        filled.append(~empty)
-        count += len(chunk)
-    kept = np.flatnonzero(np.concatenate(filled))
-    if not len(kept):
+    origin = replace(origin, positions=np.arange(len(frame)))
+
+    def convert(role: str) -> Any:
+        column, fault = frame.iloc[:, places[role]], partial(origin.fault, role)
+        if schema.roles[role][0] == "number":
+            return cells.read_numbers(column, fault, decimal, semicolons)
+        if schema.roles[role][0] == "flag":
+            return cells.read_flags(column, fault)
+        return cells.read_labels(column, fault, discrete=role != "episode")
+
+    with ThreadPoolExecutor() as pool:
+        columns = dict(zip(places, pool.map(convert, places), strict=True))
+    empty = np.ones(len(frame), bool)
+    for column in reversed(columns.values()):
+        if empty.any():
+            empty &= cells.is_empty(column)
+    if empty.all():
         raise ValueError(f"{origin.name} has a header but no rows")
-    rows = kept if len(kept) < count else slice(None)
-    columns: dict[str, Any] = {}
-    for role in places:
-        if schema.roles[role][0] == "label":
-            codes, values = Coded.joined(parts.pop(role))
-            columns[role] = Coded(codes[rows], values)
-        else:
-            columns[role] = np.concatenate(parts.pop(role))[rows]
-    return Table(replace(origin, positions=kept), columns, count - len(kept))
+    if empty.any():
+        origin = origin.take(~empty)
+        for role, column in columns.items():
+            coded = isinstance(column, Coded)
+            columns[role] = Coded(column.codes[~empty], column.values) if coded else column[~empty]
+    return Table(origin, columns, int(empty.sum()))
 
 
 @contextmanager
@@ -247,8 +262,9 @@ def _explained(path: Path, encoding: str) -> Iterator[None]:
     """Give the readers' errors the file's name and a cure."""
     try:
         with warnings.catch_warnings():
-            # The spare column catches the rows that this warns about.
+            # Both are found later, with their line: a long row, and text among numbers.
             warnings.simplefilter("ignore", pd.errors.ParserWarning)
+            warnings.simplefilter("ignore", pd.errors.DtypeWarning)
             yield
     except UnicodeError:
         raise ValueError(

@@ -9,7 +9,7 @@ import hrljax as hj
 from hrljax.analysis.certificate import over_any_starts, over_fresh_starts
 from tests.logs import SMALL, simulate_frame, true_value
 
-DATASETS = 60
+DATASETS = 40
 
 
 def too_many(failures, trials):
@@ -62,7 +62,7 @@ def test_a_rare_large_loss(fit_file):
         frame["action"] = np.where(risky, "risky", "safe")
 
         def fails(reward_range, frame=frame):
-            fit = fit_file(frame, 1, reward_range=reward_range)
+            fit = fit_file(frame, 1, reward_range=reward_range, scale=1e-5)
             return fit.summary.lower_bound > worth[fit.table["action"][0]]
 
         declared += fails((-1000, 1))

@@ -74,7 +74,9 @@ def test_a_short_episode_is_terminal_unless_it_is_said_to_be_cut(ends, first):
     result = fit(frame, read={"ends": ends})
     assert result.table["action"][0] == first
     assert any("taken as terminal" in line for line in result.summary.assumptions) == (not ends)
-    assert any("cut off before the horizon: 1." in line for line in result.summary.notes) == bool(ends)
+    assert any("cut off before the horizon: 1." in line for line in result.summary.notes) == bool(
+        ends
+    )
 
 
 def test_an_unseen_choice_is_never_preferred_and_is_marked_where_there_is_no_other():
@@ -130,7 +132,10 @@ def test_a_log_of_option_decisions_is_certified_unless_an_option_was_cut_off():
     assert result.summary.lower_bound < result.summary.interval[0] < truth
 
     cut = DECISIONS.assign(truncated=False)
-    cut.loc[cut.index[(cut["step"] < 2) & cut["terminated"]][0], ["terminated", "truncated"]] = False, True
+    cut.loc[cut.index[(cut["step"] < 2) & cut["terminated"]][0], ["terminated", "truncated"]] = (
+        False,
+        True,
+    )
     assert "cuts some options off" in fit(cut, reward_range=(0, 1), scale=0.03).summary.no_bound
     summary = hj.evaluate_log(hj.read_log(DECISIONS), result.table, reward_range=(0, 1))
     assert "chosen without it" in summary.no_bound

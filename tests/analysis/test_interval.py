@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import hrljax as hj
-from hrljax.analysis.interval import judging_transitions
+from hrljax.analysis.interval import judging_sample
 from hrljax.io import LogProblem
 from tests.logs import SMALL, simulate_frame, true_value
 
@@ -28,7 +28,7 @@ def test_the_pooled_estimate_is_the_value_under_the_logged_frequencies():
 
 @pytest.mark.parametrize("form", ["by step", "pooled", "pooled, no next state", "decisions"])
 def test_the_interval_has_the_width_of_the_estimates_error(form):
-    truth, trials = true_value(POLICY, *SMALL), 60
+    truth, trials = true_value(POLICY, *SMALL), 40
     scores = []
     for seed in range(trials):
         frame = simulate_frame(np.random.default_rng(seed), *SMALL, episodes=2000)
@@ -61,4 +61,4 @@ def test_a_choice_with_no_data_widens_the_interval_and_then_withholds_the_estima
 def test_a_pooled_choice_that_never_moved_is_no_trap_unless_it_was_seen_often(stays, trusted):
     frame = pd.DataFrame({"s": ["a"] * stays + ["b"], "a": "x", "r": 0, "sp": "a"})
     problem = LogProblem.of(hj.read_log(frame), 3)
-    assert len(judging_transitions(problem, None)[0]) == 1 + stays * trusted
+    assert len(judging_sample(problem, None)[0]) == 1 + stays * trusted

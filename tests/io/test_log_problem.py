@@ -15,13 +15,14 @@ def problem_of(header, rows, horizon, read=None, **keywords):
 
 def arrivals(problem, certain=False):
     names = [*problem.log.states, "END", "UNKNOWN"]
-    rows, states = problem.certain_transitions() if certain else problem.transitions()
-    return dict(zip(rows.tolist(), [names[state] for state in states], strict=True))
+    listed = problem.transitions
+    sample = listed.certain() if certain else listed.likely()
+    return [names[state] for state in listed.successor[sample.entry]]
 
 
 def test_a_terminated_step_ends_and_a_cut_one_goes_on():
     problem = problem_of("episode,s,a,r,sp,terminated", ["1,a,x,1,b,1", "2,a,x,3,b,0"], 3)
-    assert arrivals(problem) == arrivals(problem, certain=True) == {0: "END", 1: "b"}
+    assert arrivals(problem) == arrivals(problem, certain=True) == ["END", "b"]
     counts = hj.SparseCounts.of(problem.task, problem.episodes())
     assert (counts.visits[0, 0, 0], counts.reward_sum[0, 0, 0]) == (2, 4)
     np.testing.assert_array_equal(counts.successor, problem.data().successor)
@@ -32,13 +33,13 @@ def test_a_terminated_step_ends_and_a_cut_one_goes_on():
 def test_only_a_short_unmarked_episode_is_taken_as_terminal(ends, short):
     rows = ["1,a,x,0,c", "2,a,x,0,b", "2,b,x,0,c"]
     problem = problem_of("episode,s,a,r,sp", rows, 2, {"ends": ends})
-    assert arrivals(problem) == {0: short, 1: "b", 2: "c"}
+    assert arrivals(problem) == [short, "b", "c"]
 
 
 def test_a_lost_next_state_is_borrowed_to_learn_but_never_to_certify():
     rows = ["1,a,x,0,0", "1,b,x,0,1", "2,a,x,0,1", "3,a,x,0,0", "4,a,y,0,0"]
     problem = problem_of("episode,s,a,r,terminated", rows, 2)
-    assert arrivals(problem) == {0: "b", 1: "END", 2: "END", 3: "b", 4: "UNKNOWN"}
+    assert arrivals(problem) == ["b", "END", "END", "b", "UNKNOWN"]
     assert arrivals(problem, certain=True)[3] == "UNKNOWN"
 
 
@@ -46,8 +47,8 @@ def test_a_lost_next_state_is_borrowed_to_learn_but_never_to_certify():
 def test_pooling_does_not_mistake_a_time_limit_for_the_end(flag):
     rows = ["1,a,x,-1,0", "1,a,x,-1,1", "2,a,x,-1,0", "2,b,x,-1,1"]
     problem = problem_of(f"episode,s,a,r,{flag}", rows, 2, stationary=True)
-    assert "END" not in arrivals(problem).values()
-    assert arrivals(problem, certain=True) == {0: "a", 2: "b", 3: "UNKNOWN"}
+    assert "END" not in arrivals(problem)
+    assert arrivals(problem, certain=True) == ["a", "b", "UNKNOWN"]
 
 
 def test_a_state_that_is_never_left_is_terminal_for_the_bound_only_if_the_user_says_so():
@@ -55,13 +56,13 @@ def test_a_state_that_is_never_left_is_terminal_for_the_bound_only_if_the_user_s
     problem = problem_of("s,a,r,sp", rows, 5)
     assert (arrivals(problem)[1], arrivals(problem, certain=True)[1]) == ("END", "UNKNOWN")
     problem = problem_of("s,a,r,sp", rows, 5, {"ends": "terminal"})
-    assert arrivals(problem, certain=True) == {0: "a", 1: "END"}
+    assert arrivals(problem, certain=True) == ["a", "END"]
 
 
-@pytest.mark.parametrize(("stationary", "used"), [(False, [0]), (True, [0, 1])])
+@pytest.mark.parametrize(("stationary", "used"), [(False, [1]), (True, [1, 5])])
 def test_steps_past_the_horizon_are_samples_only_when_pooled(stationary, used):
     problem = problem_of("episode,s,a,r", ["1,a,x,1", "1,b,x,5"], 1, stationary=stationary)
-    assert problem.rows().tolist() == used
+    assert problem.transitions.likely().reward.tolist() == used
     assert problem.episodes().rewards.tolist() == [[1]]
 
 

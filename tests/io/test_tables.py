@@ -139,13 +139,16 @@ def test_a_missing_file_is_named(tmp_path):
         hj.read_log(tmp_path / "gone.csv")
 
 
-def test_chunks_join_up_and_a_fault_in_a_later_one_names_its_line(read):
+def test_rows_far_down_a_long_file_are_read_as_carefully_as_the_first(read):
     rng = np.random.default_rng(0)
     count = 20_010
     frame = pd.DataFrame({"episode": np.arange(count) // 3, "s": rng.integers(50, size=count)})
     frame = frame.assign(a=rng.integers(3, size=count), r=rng.integers(9, size=count) / 4)
+    frame = frame.astype(str)
+    frame.loc[count - 4 :, "s"] = ["007", "\u00e9", "longer than 8", "longer than that"]
+    frame.loc[count - 1, "a"] = "\u00e9"
     rows = frame.to_csv(index=False).splitlines()
-    assert story(read(lines(*rows, ""))) == story(hj.read_log(frame.astype(str)))
-    rows[20_001] += ",5,5"  # the first row of a chunk, whose length pandas does not check
+    assert story(read(lines(*rows, ""))) == story(hj.read_log(frame))
+    rows[20_001] += ",5,5"
     with pytest.raises(ValueError, match="line 20002: the row has more cells"):
         read(lines(*rows))
