@@ -1,7 +1,10 @@
+import functools
+
 import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import stats
 
 import hrljax as hj
 from hrljax import theory
@@ -20,21 +23,67 @@ def test_the_hard_instance_has_its_closed_forms_and_no_option_that_is_always_bes
     choice = np.random.default_rng(0).dirichlet(np.ones(B), (2 * N + 1, S + 2))
 
     def measure(key):
-        mdp, options = hard_instance(key, N, S, B, Z, GAP)
+        mdp, options = hard_instance(key, N, S, B, Z, GAP, least_gap=GAP / 100)
         value = hj.evaluate(mdp, hj.Policy(options, choice)).value
         return mdp, hj.solve(mdp, options).value, value, theory.quantities(mdp, options)
 
     mdps, best, value, found = jax.device_get(jax.jit(jax.vmap(measure))(KEYS))
-    assert_allclose(best, N / 2 + GAP * STAYS.sum())
+    gaps = N * mdps.transition.probability[:, 0, 0, :, 1].max(-1) - 1 / 2
+    assert stats.kstest(np.log(GAP / gaps) / np.log(100), "uniform").pvalue > 1e-3
+    assert_allclose(best, N / 2 + gaps * STAYS.sum())
     assert_allclose(found.decisions, STAYS[:Z].sum())
     assert_array_equal(found.decision_cells, S * Z)
     assert_allclose(found.option_concentrability, B)
     assert_array_equal(found.bias, 0)
     hidden = hidden_actions(mdps)
     right = np.take_along_axis(choice[None, :Z, :S], hidden[..., None], -1)[..., 0]
-    assert_allclose(best - value, GAP / S * (1 - right).sum(-1) @ STAYS[:Z])
+    assert_allclose(best - value, gaps / S * ((1 - right).sum(-1) @ STAYS[:Z]))
     shares = np.bincount(hidden.ravel()) / hidden.size
     assert_allclose(shares, 1 / B, atol=4 * np.sqrt(2 / 9 / hidden.size))
+
+
+@jax.jit
+@jax.vmap
+def chances(key, gap):
+    mdp, options = hard_instance(key, gap=gap)
+    chosen = hj.occupancy(mdp, hj.Policy.uniform(options)).chosen
+    return mdp, options, chosen[..., None, None] * hj.option_model(mdp, options).stop
+
+
+@jax.jit
+@functools.partial(jax.vmap, in_axes=(0, 0, 0, None))
+def learned_value(mdp, options, counts, learner):
+    return hj.evaluate(mdp, learner.fit(hj.Task.of(mdp, options), counts).policy).value
+
+
+def losses(size, gap, learner, folds=11):
+    """At n = 5, S = 3, B = 2, z = 3, from counts that NumPy draws with `size / folds` a step."""
+    mdps, options, table = chances(KEYS, np.full(len(KEYS), gap))
+    cells = np.asarray(table).reshape(len(KEYS), 11, -1)
+    possible = cells.any((0, 1))
+    outcomes = np.zeros(cells.shape, int)
+    laws = np.pad(cells[..., possible] * (1 - 1e-15), [(0, 0), (0, 0), (0, 1)])
+    outcomes[..., possible] = np.random.default_rng(size).multinomial(size // folds, laws)[..., :-1]
+    outcomes = outcomes.reshape(table.shape)
+    paid = 5.0 * outcomes[..., 3].sum(-1)  # an option that ends in the good state was paid n
+    counts = hj.OptionCounts.unchecked(outcomes=outcomes, utility_sum=paid, folded=True)
+    return 2.5 + 5 * gap * (1 - 0.8**5) - np.asarray(learned_value(mdps, options, counts, learner))
+
+
+def test_a_gap_that_shrinks_with_the_data_shows_the_slope_of_theorem_2():
+    sizes = 10 ** np.arange(5, 9)
+    scaled = np.array([losses(k, 20 / k**0.5, hj.offline.PEVIO.paper()) * k**0.5 for k in sizes])
+    error = scaled.std() / np.sqrt(len(KEYS))
+    assert_allclose(scaled.mean(1), 6.3, atol=4 * error)
+    slope = np.polyfit(np.log(sizes), np.log(scaled.mean(1) / sizes**0.5), 1)[0]
+    assert_allclose(slope, -0.5, atol=4 * error / 6.3 / np.log(10) / np.sqrt(5))
+
+
+def test_not_even_every_sample_and_no_penalty_beat_the_lower_bound():
+    gap, unavoidable = map(float, theory.hard_instance_bound(10**6))
+    assert_allclose(2 * 5 * 3 * 3**2 / (4608 * unavoidable**2), 10**6)
+    loss = losses(10**6, gap, hj.offline.PEVIO(scale=0.0, split="fold"), folds=1).mean()
+    assert unavoidable < loss < 5 * unavoidable
 
 
 def test_erratum_the_printed_instance_is_solved_without_data():

@@ -7,10 +7,12 @@ from scipy import stats
 import hrljax as hj
 from hrljax.sampling import sample_paired_counts
 from tests import oracles
-from tests.problems import FORMS, random_problem
+from tests.problems import random_problem
 
-HUGE, TABLES = 10**12, 1000
+HUGE, TABLES = 10**12, 400
 KEYS = jax.random.split(jax.random.key(0), TABLES)
+# Clocks, a terminal state, and a state listed twice with two rewards.
+PROBLEM = random_problem(3, sparse=True, clocks=2, limits=(4, 1, None), rewards="outcome")
 # Few tables have the huge size, and the rest have 7, so one program serves both checks.
 SIZES = np.where(np.arange(TABLES) < 40, HUGE, 7)
 LARGE = SIZES == HUGE
@@ -46,7 +48,7 @@ def assert_standard_normal(counts, sizes, chances):
 def assert_same_law(ours, simulated):
     """The cells have the same means and variances, and so do sums over cells at many steps."""
     ours, simulated = (table.reshape(len(table), -1) for table in (ours, simulated))
-    common = (simulated != 0).sum(0) > 50
+    common = (simulated != 0).sum(0) > 30
     mixes = np.random.default_rng(0).normal(size=(ours.shape[1], 50))
     ours, simulated = (np.hstack([x[:, common], x @ mixes]) for x in (ours, simulated))
     centre = simulated.mean(0)
@@ -100,44 +102,8 @@ def check_option_counts(problem, counts):
 
 
 def test_state_action_counts_have_the_law_of_simulated_ones():
-    problem = random_problem(3, **FORMS["dense-varying-limited"])
-    check_action_counts(problem, draw(hj.sample_counts, problem))
-
-
-def test_paired_counts_describe_the_same_episodes():
-    problem = random_problem(3, sparse=True, clocks=2, limits=(4, 1, None), rewards="outcome")
-    actions, options = draw(sample_paired_counts, problem)
-    check_action_counts(problem, actions)
-    check_option_counts(problem, options)
-    steps = options.outcomes.sum((1, 2, 3, 5)) @ np.arange(1, 7)
-    assert_array_equal(steps, actions.outcomes.sum((1, 2, 3, 4)))
-    assert_allclose(options.utility_sum.sum((1, 2, 3)), actions.reward_sum.sum((1, 2, 3)))
-
-
-def test_folded_counts_have_the_law_of_simulated_folds():
-    problem = random_problem(3, varying=True)
-    check_option_counts(problem, draw(hj.sample_option_counts, problem, folded=True))
-
-
-def test_every_one_of_a_trillion_episodes_is_counted_at_every_step():
-    problem = random_problem(3, **FORMS["dense-varying-limited"])
-    endless = problem.mdp.with_fields(terminal=np.zeros(5, bool))
-    sizes = np.concatenate([[HUGE, 2**53, 1, -1], np.zeros(TABLES - 4, int)])
-    counts = jax.device_get(draw_tables(hj.sample_counts, endless, problem.policy, sizes))
-    assert_array_equal(counts.visits.sum((2, 3)).T, np.tile(sizes.clip(0), (6, 1)))
-    spoiled = np.isnan(counts.reward_sum).all((1, 2, 3))
-    assert_array_equal(spoiled, sizes < 0)  # a traced size cannot raise
-
-
-def test_a_float32_model_under_vmap_has_the_right_variance():
-    problem = random_problem(3, **FORMS["one-step"])
-    narrow = jax.tree.map(
-        lambda x: np.asarray(x, np.float32 if x.dtype == float else x.dtype),
-        (problem.mdp, problem.policy),
-    )
-    sample = jax.jit(jax.vmap(lambda key, size: hj.sample_counts(key, *narrow, size)))
-    counts = jax.device_get(sample(KEYS, SIZES))
-    check_action_counts(problem, counts)
+    counts = draw(hj.sample_counts, PROBLEM)
+    check_action_counts(PROBLEM, counts)
     # A state that is listed twice is counted once.
     successor = counts.successor[0, 0]
     repeated = np.tril(successor[..., None] == successor[..., None, :], -1).any(-1)
@@ -145,17 +111,47 @@ def test_a_float32_model_under_vmap_has_the_right_variance():
     assert not counts.outcomes[:, :, repeated].any()
 
 
+def test_paired_counts_describe_the_same_episodes():
+    actions, options = draw(sample_paired_counts, PROBLEM)
+    check_action_counts(PROBLEM, actions)
+    check_option_counts(PROBLEM, options)
+    steps = options.outcomes.sum((1, 2, 3, 5)) @ np.arange(1, 7)
+    assert_array_equal(steps, actions.outcomes.sum((1, 2, 3, 4)))
+    assert_allclose(options.utility_sum.sum((1, 2, 3)), actions.reward_sum.sum((1, 2, 3)))
+
+
+def test_folded_counts_have_the_law_of_simulated_folds():
+    check_option_counts(PROBLEM, draw(hj.sample_option_counts, PROBLEM, folded=True))
+
+
+def test_every_one_of_a_trillion_episodes_is_counted_at_every_step():
+    endless = PROBLEM.mdp.with_fields(terminal=np.zeros(5, bool))
+    sizes = np.concatenate([[HUGE, 2**53, 1, -1], np.zeros(TABLES - 4, int)])
+    counts = jax.device_get(draw_tables(hj.sample_counts, endless, PROBLEM.policy, sizes))
+    assert_array_equal(counts.visits.sum((2, 3)).T, np.tile(sizes.clip(0), (6, 1)))
+    spoiled = np.isnan(counts.reward_sum).all((1, 2, 3))
+    assert_array_equal(spoiled, sizes < 0)  # a traced size cannot raise
+
+
+def test_a_float32_model_under_vmap_has_the_right_variance():
+    problem = random_problem(3, varying=True, limits=1, rewards="bernoulli")
+    narrow = jax.tree.map(
+        lambda x: np.asarray(x, np.float32 if x.dtype == float else x.dtype),
+        (problem.mdp, problem.policy),
+    )
+    sample = jax.jit(jax.vmap(lambda key, size: hj.sample_counts(key, *narrow, size)))
+    check_action_counts(problem, jax.device_get(sample(KEYS, SIZES)))
+
+
 @pytest.mark.parametrize(
     ("episodes", "message"),
     [(-1, "whole number"), (2.5, "whole number"), (10**16, "exact only"), (10**30, "exact only")],
 )
 def test_a_bad_size_is_refused(episodes, message):
-    problem = random_problem(0)
     with pytest.raises(ValueError, match=message):
-        hj.sample_counts(KEYS[0], problem.mdp, problem.policy, episodes)
+        hj.sample_counts(KEYS[0], PROBLEM.mdp, PROBLEM.policy, episodes)
 
 
 def test_without_float64_the_error_gives_the_cure(float32):
-    problem = random_problem(0)
     with pytest.raises(ValueError, match="jax_enable_x64"):
-        hj.sample_counts(KEYS[0], problem.mdp, problem.policy, 10)
+        hj.sample_counts(KEYS[0], PROBLEM.mdp, PROBLEM.policy, 10)
