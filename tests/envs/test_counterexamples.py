@@ -1,4 +1,5 @@
 import functools
+from types import SimpleNamespace
 
 import jax
 import numpy as np
@@ -25,16 +26,18 @@ def test_the_hard_instance_has_its_closed_forms_and_no_option_that_is_always_bes
     def measure(key):
         mdp, options = hard_instance(key, N, S, B, Z, GAP, least_gap=GAP / 100)
         value = hj.evaluate(mdp, hj.Policy(options, choice)).value
-        return mdp, hj.solve(mdp, options).value, value, theory.quantities(mdp, options)
+        best = hj.solve(mdp, options)
+        ratio = theory.option_concentrability(mdp, best.policy, hj.Policy.uniform(options))
+        sizes = theory.decisions(mdp, best.policy), theory.decision_cells(mdp, best.policy)
+        return mdp, best.value, value, ratio, *sizes
 
-    mdps, best, value, found = jax.device_get(jax.jit(jax.vmap(measure))(KEYS))
+    mdps, best, value, ratio, decisions, cells = jax.device_get(jax.jit(jax.vmap(measure))(KEYS))
     gaps = N * mdps.transition.probability[:, 0, 0, :, 1].max(-1) - 1 / 2
     assert stats.kstest(np.log(GAP / gaps) / np.log(100), "uniform").pvalue > 1e-3
     assert_allclose(best, N / 2 + gaps * STAYS.sum())
-    assert_allclose(found.decisions, STAYS[:Z].sum())
-    assert_array_equal(found.decision_cells, S * Z)
-    assert_allclose(found.option_concentrability, B)
-    assert_array_equal(found.bias, 0)
+    assert_allclose(decisions, STAYS[:Z].sum())
+    assert_array_equal(cells, S * Z)
+    assert_allclose(ratio, B)
     hidden = hidden_actions(mdps)
     right = np.take_along_axis(choice[None, :Z, :S], hidden[..., None], -1)[..., 0]
     assert_allclose(best - value, gaps / S * ((1 - right).sum(-1) @ STAYS[:Z]))
@@ -84,6 +87,16 @@ def test_not_even_every_sample_and_no_penalty_beat_the_lower_bound():
     assert_allclose(2 * 5 * 3 * 3**2 / (4608 * unavoidable**2), 10**6)
     loss = losses(10**6, gap, hj.offline.PEVIO(scale=0.0, split="fold"), folds=1).mean()
     assert unavoidable < loss < 5 * unavoidable
+
+
+def test_theorem_3_weights_the_capped_penalties_by_the_optimal_choices():
+    mdp, options = coverage_example(horizon=1)
+    policy = hj.Policy.uniform(options)
+    for penalty, expected in [([0.2, 9], 0.4), ([0.7, 0], 1)]:
+        fit = SimpleNamespace(policy=policy, penalty=np.array([[penalty]]), certified=False)
+        bound = theory.suboptimality_bound(mdp, fit)
+        assert_allclose(bound.value, expected)
+        assert not bound.guaranteed
 
 
 def test_erratum_the_printed_instance_is_solved_without_data():

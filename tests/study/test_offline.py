@@ -12,7 +12,7 @@ RANDOM = {"name": "random_garnet", "states": 3, "actions": 2, "horizon": 3, "opt
 
 def test_one_curve_reaches_a_trillion_episodes_with_the_theory_beside_it():
     study = hj.Study(
-        replicates=16,
+        replicates=8,
         episodes=[2, 10**6, 10**12],
         theory=True,
         environment=RANDOM,

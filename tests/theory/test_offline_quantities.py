@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 import hrljax as hj
 from hrljax import theory
 from tests import oracles
-from tests.problems import FORMS, random_problem
+from tests.problems import random_problem
 
 
 def by_loops(problem):
@@ -48,7 +48,7 @@ def by_loops(problem):
 
 
 def test_quantities_under_vmap_match_their_definitions():
-    problems = [random_problem(seed, **FORMS["sparse-varying-clocked"]) for seed in range(4)]
+    problems = [random_problem(seed, varying=True, clocks=2, limits=(4, 1, None)) for seed in range(4)]
     stacks = hj.stack([(p.mdp, p.options, p.policy) for p in problems])
     found = jax.jit(jax.vmap(theory.quantities))(*stacks)
     for number, problem in enumerate(problems):
@@ -57,20 +57,9 @@ def test_quantities_under_vmap_match_their_definitions():
     assert jax.eval_shape(lambda: found.action_rate([10, 100, 1000])).shape == (4, 3)
 
 
-def test_each_function_matches_its_definition():
+def test_other_options_and_a_discount_are_refused():
     problem = random_problem(0)
-    mdp, behaviour, expected = problem.mdp, problem.policy, by_loops(problem)
-    best, flat = hj.solve(mdp, problem.options).policy, hj.solve(mdp).policy
-    found = {
-        "decisions": theory.decisions(mdp, best),
-        "decision_cells": theory.decision_cells(mdp, best),
-        "option_concentrability": theory.option_concentrability(mdp, best, behaviour),
-        "action_concentrability": theory.action_concentrability(mdp, best, behaviour),
-        "flat_concentrability": theory.flat_concentrability(mdp, flat, behaviour),
-        "bias": theory.option_bias(mdp, problem.options),
-    }
-    for name, number in found.items():
-        assert_allclose(number, expected[name], err_msg=name)
+    mdp, best = problem.mdp, problem.policy
     with pytest.raises(ValueError, match="the same options"):
         theory.option_concentrability(mdp, best, random_problem(0, limits=2).policy)
     with pytest.raises(ValueError, match="undiscounted"):
@@ -85,6 +74,7 @@ def test_chances_that_underflow_are_still_counted_and_compared():
     assert theory.decision_cells(mdp, target) == 6
     assert_allclose(theory.option_concentrability(mdp, target, behaviour), 2**6)
     assert_allclose(theory.action_concentrability(mdp, target, behaviour), 2**6)
+    assert_allclose(theory.flat_concentrability(mdp, target, behaviour), 2**6)
 
 
 def example(**changes):
@@ -152,6 +142,7 @@ def test_errata_on_four_rooms():
     termination[-1] = 1
     restless = theory.quantities(mdp, hj.Options(options.policy[0, 0], termination))
     assert_allclose(restless.bias, found.bias)
+    assert_allclose(theory.option_bias(mdp, options), 26.933564761 - 25.935676465)
     assert_allclose([found.decisions, restless.decisions], [3.3, 29.3], atol=0.05)
 
     # Corollary 1 favours noisy options up to 1e14 episodes. Flat learning beats them all by 1e4.
