@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from hrljax.core import MDP, Options, Policy, checks
+from hrljax.core.compatibility import check_single
 from hrljax.planning import solve
 
 __all__ = ["always", "epsilon_optimal", "softmax", "uniform"]
@@ -14,6 +15,7 @@ __all__ = ["always", "epsilon_optimal", "softmax", "uniform"]
 
 def uniform(mdp: MDP, options: Options | None = None) -> Policy:
     """Choose evenly among the options that can start."""
+    check_single(mdp)
     return Policy.uniform(Options.primitive(mdp.allowed) if options is None else options)
 
 

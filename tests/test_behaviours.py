@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from hrljax import behaviours
+from hrljax import behaviours, stack
 from tests import oracles
 from tests.problems import random_problem
 
@@ -56,3 +56,8 @@ def test_behaviours_over_options_and_over_actions(flat):
 def test_bad_settings_are_named(behaviour, setting):
     with pytest.raises(ValueError, match=next(iter(setting))):
         behaviour(PROBLEM.mdp, PROBLEM.options, **setting)
+
+
+def test_a_stack_of_models_is_refused():
+    with pytest.raises(ValueError, match="is a stack"):
+        behaviours.uniform(stack([PROBLEM.mdp] * 2))
