@@ -1,0 +1,138 @@
+"""The quantities in the regret bounds of Drappo, Metelli and Restelli, computed exactly.
+
+None builds an option kernel. Steps in terminal states are neither decisions nor part of a run.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from hrljax.core import MDP, Options, Policy, checks
+from hrljax.core.arrays import at_step, contract
+from hrljax.core.compatibility import check_options
+from hrljax.core.options import next_clock
+from hrljax.core.rewards import FixedReward
+from hrljax.planning import evaluate, occupancy, solve
+from hrljax.planning.backward import backward_pass, best_available, exact_backup
+
+
+class Durations(NamedTuple):
+    """`[H, S, O]` moments of the duration of a run, which the horizon may cut short."""
+
+    mean: Array
+    mean_square: Array
+    to_horizon: Array  # the chance that it lasts until the horizon
+
+
+def most_decisions(mdp: MDP, options: Options) -> Array:
+    """The worst case of d: the most decisions per episode that any policy makes on average.
+
+    `decisions` gives d for one policy.
+    """
+    return _most_decisions(mdp, options, check_options(mdp, options))
+
+
+def durations(mdp: MDP, options: Options) -> Durations:
+    """How long each option lasts from each step and state. They are not discounted."""
+    return _durations(mdp, options, check_options(mdp, options, dead_ends=False))
+
+
+def duration_scale(mdp: MDP, options: Options) -> Array:
+    """T-bar: the greatest root mean square duration, where an option can start."""
+    return jnp.sqrt(jnp.where(_usable(mdp, options), durations(mdp, options).mean_square, 0).max())
+
+
+def least_mean_duration(mdp: MDP, options: Options) -> Array:
+    """The least expected duration, counting a run that ends at the horizon as the longest possible.
+
+    This is the `mean` of `decision_bound`, with `longest = options.longest_duration(horizon)`.
+    """
+    moments, longest = durations(mdp, options), options.longest_duration(mdp.horizon)
+    left = jnp.arange(mdp.horizon, 0, -1)[:, None, None]
+    mean = moments.mean + moments.to_horizon * (longest - left)
+    return jnp.where(_usable(mdp, options), mean, longest).min()
+
+
+def option_gap(mdp: MDP, options: Options) -> Array:
+    """`[H, S, O]`: what is lost by running an option once, and then acting as well as possible.
+
+    It is `V*_flat - U - T V*_flat`, and 0 exactly where the option takes only optimal actions. So
+    it tests Assumption 5.1, with regard to time and ties. It is 0 where the option cannot start.
+    """
+    best = solve(mdp).values
+    q = _one_run(mdp, options, best, check_options(mdp, options, dead_ends=False))
+    return jnp.where(_usable(mdp, options), jnp.maximum(best[:-1, :, None] - q, 0), 0)
+
+
+def performance_difference(first: MDP, second: MDP, policy: Policy) -> Array:
+    """Lemma 7.1: `[H, S, O]` terms that sum to a policy's value in `first` less that in `second`.
+
+    They are `theta_2 ((U_1 - U_2) + (T_1 - T_2) V_1)`. The models must be undiscounted, and share
+    their start law and their terminal states.
+    """
+    if (first.horizon, *first.allowed.shape) != (second.horizon, *second.allowed.shape):
+        raise ValueError(f"the models have different sizes: {first} and {second}")
+    same = abs(first.initial - second.initial) <= 1e-6
+    same &= first.terminal == second.terminal
+    fault = "differs from the second in its start law or its terminal states"
+    checks.require("the first model", ["state"], same, same, fault)
+    discount = jnp.minimum(first.discount, second.discount)
+    checks.require("discount", (), discount == 1, discount, "is {}, but the lemma needs 1")
+    taint = jnp.where(same.all() & (discount == 1), 0, jnp.nan).astype(first.dtype)
+    one, chosen = evaluate(first, policy), occupancy(second, policy).chosen
+    mixed = _one_run(second, policy.options, one.values, taint)
+    return chosen * (jnp.where(policy.options.initiation, one.q, 0) - mixed)
+
+
+def _usable(mdp: MDP, options: Options) -> Array:
+    return options.initiation & ~mdp.terminal[None, :, None]
+
+
+def _unpaid(mdp: MDP) -> MDP:
+    nothing = jnp.zeros((1, *mdp.allowed.shape), mdp.dtype)
+    return mdp.with_fields(reward=FixedReward(nothing), discount=jnp.ones_like(mdp.discount))
+
+
+@jax.jit
+def _one_run(mdp: MDP, options: Options, values: Array, final: Array) -> Array:
+    """`U + T values`, as `[H, S, O]`."""
+    hooks = exact_backup(mdp, options), lambda step, q: at_step(values, step)
+    return backward_pass(*hooks, options, mdp.terminal, mdp.horizon, final)[1]
+
+
+@jax.jit
+def _most_decisions(mdp: MDP, options: Options, final: Array) -> Array:
+    best = best_available(options)
+
+    def decide(step: int | Array, later: Array) -> Array:
+        return jnp.where(mdp.terminal, 0, best(step, 1 + later))
+
+    backup = exact_backup(_unpaid(mdp), options)
+    values, _ = backward_pass(backup, decide, options, mdp.terminal, mdp.horizon, final)
+    return contract("s,s->", mdp.initial, values[0]) + final
+
+
+@jax.jit
+def _durations(mdp: MDP, options: Options, taint: Array) -> Durations:
+    """A run is one step and then the rest, t: its moments are those of 1 + t."""
+    expect = exact_backup(_unpaid(mdp), options)
+    stopping = options.stopping(mdp.horizon, mdp.terminal, mdp.dtype)
+
+    def step_back(rest: Durations, step: Array) -> tuple[Durations, Durations]:
+        mean, square, reaches = (expect(step, table) for table in rest)
+        run = Durations(1 + mean, 1 + 2 * mean + square, reaches)
+        rest = jax.tree.map(lambda table: (1 - stopping(step)) * next_clock(table), run)
+        return rest, jax.tree.map(
+            lambda table: jnp.where(mdp.terminal[:, None], 0, table[0].T), run
+        )
+
+    zeros = jnp.full((options.num_clocks(mdp.horizon), options.num_options, mdp.num_states), taint)
+    if options.longest_duration(mdp.horizon) == 1:
+        ones = jnp.broadcast_to(
+            ~mdp.terminal[None, :, None] + taint, (mdp.horizon, *zeros[0].T.shape)
+        )
+        return Durations(ones, ones, ones.at[:-1].set(0))
+    steps = jnp.arange(mdp.horizon, dtype=jnp.int32)
+    return jax.lax.scan(step_back, Durations(zeros, zeros, zeros + 1), steps, reverse=True)[1]
