@@ -13,6 +13,7 @@ from hrljax.envs.grid import Grid
 from hrljax.envs.published import icu_sepsis, sepsis_expert, taxi
 from hrljax.envs.random import random_dense, random_garnet
 from hrljax.envs.rooms import HALLWAYS, ROOMS, four_rooms, sutton_rooms
+from hrljax.envs.subtasks import four_rooms_subtasks, river_subtasks
 
 __all__ = [
     "HALLWAYS",
@@ -20,6 +21,7 @@ __all__ = [
     "Grid",
     "coverage_example",
     "four_rooms",
+    "four_rooms_subtasks",
     "hard_instance",
     "icu_sepsis",
     "join_options",
@@ -28,6 +30,7 @@ __all__ = [
     "random_garnet",
     "repeat_options",
     "river",
+    "river_subtasks",
     "sepsis_expert",
     "sequence_options",
     "subgoal_options",

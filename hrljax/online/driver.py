@@ -1,58 +1,22 @@
 """`run`: an online learner on a true model, with exact regret."""
 
-from functools import partial
 from typing import Any
 
-import equinox as eqx
-import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from hrljax.core import MDP, Options, Policy, Sparse, Task, checks
+from hrljax.core import MDP, Options, Sparse, Task, checks
 from hrljax.core.arrays import is_concrete
 from hrljax.core.memory import require_memory
-from hrljax.core.record import one_line
-from hrljax.online.experience import Episode
-from hrljax.online.lanes import batch_max
+from hrljax.online.compiled import Run, advance
 from hrljax.online.learner import ModelBased, OnlineLearner, check_intact
-from hrljax.online.loops import Game, RunState, eager_loop, lazy_loop
-from hrljax.online.scoring import scorer
+from hrljax.online.loops import RunState
 from hrljax.online.statistics import Room, with_room
 from hrljax.online.sums import Sum
 from hrljax.online.support import Grid, grid_of
-from hrljax.planning import solve
-from hrljax.sampling.episodes import seed_words, simulator
 
 # Counts are int32.
 MOST_EPISODES = 2**31 - 1
-
-
-class Run(eqx.Module):
-    """The result of an online run.
-
-    Attributes:
-        regret: cumulative, against the best policy over the options, after each recorded episode.
-        flat_regret: the same against the best policy over primitive actions.
-        episodes: how many episodes had been played at each of those points.
-        bias: what the best policy over the options loses to the best flat one, per episode.
-        policy: the one played in the last episode.
-        state: pass it to `run` to continue. `state.learner` is the learner's own.
-    """
-
-    regret: Array
-    flat_regret: Array
-    episodes: Array
-    bias: Array
-    policy: Policy
-    state: RunState
-
-    def __repr__(self) -> str:
-        *batch, recorded = self.regret.shape
-        shown = {}
-        if not batch and is_concrete(self.regret):
-            shown = {"episodes": self.episodes[-1], "regret": f"{self.regret[-1]:.6g}"}
-        return one_line(self, tuple(batch), **shown, recorded=recorded)
 
 
 def run(
@@ -108,6 +72,7 @@ def prepare(
     *,
     state: Any = None,
     budget: int | None = None,
+    grid: Grid | None = None,
 ) -> RunState:
     """The state from which `advance` can play that many episodes."""
     task.check_undiscounted()
@@ -126,38 +91,21 @@ def prepare(
     ):
         raise ValueError(f"a run has at most {most:,} episodes, because its counts are int32")
 
+    grid = grid or grid_of(task.options, task.horizon)
     own = state.learner if isinstance(state, RunState) else state
     if not isinstance(learner, ModelBased):
         own = learner.init(task) if own is None else own
     elif own is None:
-        own = learner.init(task, Room(total, _outcomes_per_cell(mdp, task.options)))
+        own = learner.init(task, Room(total, _outcomes_per_cell(mdp, task.options), grid))
     else:
         learner.check_state(task, own)
         own = with_room(task, own, total, more=budget is None)
     if isinstance(state, RunState):
-        return RunState(own, state.episodes, state.plans, state.regret, state.choice)
+        _check_same_problem(task, state)
+        return state.with_fields(learner=own)
     none, zero = checks.stored(0, np.int32), checks.stored(0, task.dtype)
-    choice = np.zeros((task.horizon, task.num_states, task.num_options))
-    return RunState(own, none, none, Sum(zero, zero), checks.stored(choice, task.dtype))
-
-
-def advance(
-    key: Array,
-    mdp: MDP,
-    task: Task,
-    learner: OnlineLearner,
-    state: RunState,
-    episodes: int | Array,
-    record_at: Array | None,
-) -> Run:
-    """Play from a prepared state, with no checks.
-
-    With `record_at`, `episodes` may be traced, and records outside 1 to `episodes` are NaN.
-    """
-    size = int(episodes) if record_at is None else len(record_at)
-    grid = grid_of(task.options, task.horizon)
-    count = checks.stored(episodes, np.int32)
-    return _advance(key, mdp, task, learner, state, count, record_at, size, grid)
+    choice = np.zeros((grid.positions, task.num_states, task.num_options))
+    return RunState(own, none, none, Sum(zero, zero), checks.stored(choice, task.dtype), grid)
 
 
 def read_record_at(record_at: Any, episodes: int, dtype: np.dtype) -> Array | None:
@@ -176,70 +124,24 @@ def read_record_at(record_at: Any, episodes: int, dtype: np.dtype) -> Array | No
     return checks.stored(table, np.int32)
 
 
+def _check_same_problem(task: Task, state: RunState) -> None:
+    """Raise if the state's tables cannot hold this task's runs."""
+    old, new = state.grid, grid_of(task.options, task.horizon)
+    fits = (old.horizon, *state.choice.shape[1:]) == (
+        task.horizon,
+        task.num_states,
+        task.num_options,
+    )
+    if is_concrete(task.options):
+        fits &= new.stride % old.stride == 0 and new.lags * new.stride <= old.lags * old.stride
+    if not fits:
+        raise ValueError(
+            "state comes from a run with another horizon, other states or other options"
+        )
+
+
 def _outcomes_per_cell(mdp: MDP, options: Options) -> int | None:
     """How many outcomes a run can have, by the size of the model's lists. It only sizes tables."""
     if not isinstance(mdp.transition, Sparse) or options.longest_duration(mdp.horizon) > 1:
         return None
     return mdp.transition.successor.shape[-1] * (1 if options.is_primitive else mdp.num_actions)
-
-
-def choice_table(task: Task, policy: Any) -> Array:
-    """The `[H, S, O]` table of what a learner's `policy` returned."""
-    choice = policy.choice if isinstance(policy, Policy) else policy
-    shape = task.horizon, task.num_states, task.num_options
-    if getattr(choice, "shape", None) not in (shape, shape[1:], (1, *shape[1:])):
-        found = getattr(choice, "shape", type(choice).__name__)
-        raise ValueError(f"the learner's policy must be a Policy of shape {shape}, not {found}")
-    return jnp.broadcast_to(jnp.asarray(choice, task.dtype).reshape(-1, *shape[1:]), shape)
-
-
-@eqx.filter_jit
-def _advance(
-    key: Array,
-    mdp: MDP,
-    task: Task,
-    learner: Any,
-    start: RunState,
-    episodes: Array,
-    record_at: Array | None,
-    size: int,
-    grid: Grid,
-) -> Run:
-    options, episodes = task.options, batch_max(episodes)
-    world_key, learner_key = jax.random.split(key)
-    seed, play = seed_words(world_key), simulator(mdp, options)
-    best = solve(mdp, options)
-    # Bad traced input, such as a discount, shows as NaN in the task.
-    taint = 0 * (task.return_limits()[1][0] + task.initial.sum())
-
-    def choose(state: Any, number: Array) -> Array:
-        key = jax.random.fold_in(learner_key, number)
-        return choice_table(task, learner.policy(task, state, key))
-
-    def record(records: Array, counts: Array, regrets: Array) -> Array:
-        place = counts - 1
-        if record_at is not None:
-            method = "compare_all" if size <= 256 else "scan"
-            place = jnp.minimum(jnp.searchsorted(record_at, counts, method=method), size - 1)
-            place = jnp.where(record_at[place] == counts, place, size)
-        return records.at[jnp.where(counts > 0, place, size)].set(regrets, mode="drop")
-
-    game = Game(
-        choose=choose,
-        play=lambda choice, number: Episode.of(play(seed, choice, number.astype(np.uint32)[None])),
-        update=lambda state, episode: learner.update(task, state, episode),
-        score=scorer(mdp, options, grid, best),
-        record=record,
-    )
-    records = jnp.full(size, jnp.nan, task.dtype)
-    if getattr(learner, "lazy", False):
-        hooks = partial(learner.stale, task), partial(learner.replanned, task)
-        state, regret = lazy_loop(game, *hooks, start, episodes, records)
-    else:
-        state, regret = eager_loop(game, start, episodes, records)
-    counts = start.episodes + (
-        jnp.arange(1, size + 1, dtype=np.int32) if record_at is None else record_at
-    )
-    bias = jnp.maximum(solve(mdp).value - best.value, 0) + taint
-    policy = Policy.unchecked(options=options, choice=state.choice)
-    return Run(regret + taint, regret + bias * counts, counts, bias, policy, state)

@@ -33,7 +33,7 @@ class Episode(Episodes):
         """`[H]`, whether each step lies within the episode."""
         return jnp.arange(self.horizon) < self.lengths
 
-    def kept_if(self, keep: Array) -> "Episode":
+    def kept_if(self, keep: Array | bool) -> "Episode":
         """This episode, or else one of no steps."""
         assert self.decisions is not None
         return self.with_fields(

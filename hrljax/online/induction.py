@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from hrljax.core import Policy, Task
-from hrljax.core.arrays import at_step, contract, masked_max, near_best
+from hrljax.core.arrays import at_step, contract, near_best
 from hrljax.online.support import Grid, Support
 
 # The value of an option that has not been tried. It beats any other, and arithmetic on it is safe.
@@ -48,42 +48,53 @@ def backward_induction(
     task: Task,
     grid: Grid,
     support: Support,
-    backup: Callable[[Future, Any], Array],
+    backup: Callable[[Future, Array, Any], Array],
+    reward: Array,
     tables: Any,
     visits: Array,
     certified: Array | bool = False,
 ) -> Plan:
-    """Plan with `backup(future, tables at a position)`, which gives Q as `[O, S]`.
+    """Plan with `backup(future, reward, tables)`, which at one position gives Q as `[O, S]`.
 
-    `tables` is any pytree with one row for each position, and `visits` is `[J, O, S]`.
+    `reward` is the `[J, O, S]` part of Q that does not depend on what follows. The backup must add
+    it in, because it arrives as `-inf` where no choice is made. `tables` is any pytree with one row
+    for each position, and `visits` is `[J, O, S]`.
     """
     available = grid.take(task.options.initiation)
     ceil = task.return_limits()[1][grid.steps]
     live = ~task.terminal
+    reward += _penalty(available & live[None, None], task)
 
     def step_back(later: tuple[Array, Array], row: tuple) -> tuple[tuple[Array, Array], Array]:
         # `tops` has the greatest of each row of `window` among the states of each kind of stop.
-        (window, tops), (position, reaches, ends, startable, cap, inputs) = later, row
-        best = jnp.where(reaches, tops, -jnp.inf).max((0, 1))
-        best = jnp.where(ends, jnp.maximum(best, 0), best)
-        q = backup(Future(position, window.ravel(), best), inputs)
-        value = _capped_max(q, startable & live[None], cap)
+        (window, tops), (position, reaches, ends, reward, cap, inputs) = later, row
         if grid.stops_anywhere:
-            top = value.max()[None, None]
+            top = window[0].max()[None, None]
         else:
-            stops = at_step(support.stops, position * grid.stride)
-            top = jnp.where(stops, value[None, None], -jnp.inf).max(-1)
-        return (_pushed(window, value), _pushed(tops, top)), q
+            stops = at_step(support.stops, (position + 1) * grid.stride)
+            top = jnp.where(stops, window[:1, None], -jnp.inf).max(-1)
+        tops = jnp.concatenate([top[None], tops])
+        best = jnp.maximum((tops + reaches).max((0, 1)), ends)
+        q = backup(Future(position, window.ravel(), best), reward, inputs)
+        value = _capped_max(q, cap)
+        return (jnp.concatenate([value[None], window[:-1]]), tops[:-1]), q
 
     kinds = (1, 1) if grid.stops_anywhere else support.reaches.shape[2:]
     last = jnp.zeros((grid.lags, task.num_states), task.dtype)
     positions = jnp.arange(grid.positions, dtype=np.int32)
-    rows = positions, support.reaches, support.ends, available, ceil, tables
-    start = last, jnp.zeros((grid.lags, *kinds), task.dtype)
+    rows = (
+        positions,
+        _penalty(support.reaches, task),
+        _penalty(support.ends, task),
+        reward,
+        ceil,
+        tables,
+    )
+    start = last, jnp.zeros((grid.lags - 1, *kinds), task.dtype)
     _, q = jax.lax.scan(step_back, start, rows, reverse=True)
 
+    values = _capped_max(q, ceil)
     q = jnp.where(live[None, None], q, 0)
-    values = _capped_max(q, available & live[None, None], ceil)
     choice = _least_tried(near_best(q, available, axis=1), visits).astype(task.dtype)
     return Plan(
         value=contract("s,s->", task.initial, values[0]),
@@ -94,12 +105,14 @@ def backward_induction(
     )
 
 
-def _capped_max(q: Array, available: Array, cap: Array) -> Array:
-    return masked_max(jnp.minimum(q, cap[..., None, None]), available, axis=-2)
+def _penalty(mask: Array, task: Task) -> Array:
+    """A mask to add before a maximum. In a loop that is much cheaper than a selection."""
+    return jnp.where(mask, 0, -jnp.inf).astype(task.dtype)
 
 
-def _pushed(window: Array, newest: Array) -> Array:
-    return jnp.concatenate([newest[None], window[:-1]])
+def _capped_max(q: Array, cap: Array) -> Array:
+    best = q.max(-2)
+    return jnp.where(best == -jnp.inf, 0, jnp.where(best > cap[..., None], cap[..., None], best))
 
 
 def _least_tried(tied: Array, visits: Array) -> Array:

@@ -69,6 +69,7 @@ class ModelBased(eqx.Module):
     def init(self, task: Task, room: Room | None = None) -> Statistics:
         """Statistics of no episodes. `hrljax.online.run` passes the room that it needs."""
         task.check_undiscounted()
+        check_settings(self)
         return empty_statistics(
             task,
             room or Room(),
@@ -147,6 +148,13 @@ def check_intact(state: Any) -> None:
         )
 
 
+def check_settings(learner: Any) -> None:
+    """Raise if one of our learners holds several values of a number at once."""
+    for name, value in vars(learner).items():
+        if shape := getattr(value, "shape", ()):
+            raise ValueError(f"{name} has shape {shape}: map over it with batched or jax.vmap")
+
+
 def one_of(name: str, value: Any, choices: tuple[Any, ...]) -> Any:
     """Check a setting that selects code, and so is static."""
     if not isinstance(value, str | bool | int) or value not in choices:
@@ -161,7 +169,8 @@ def _plan(learner: ModelBased, task: Task, state: Statistics, key: Any) -> Plan:
     return learner._plan(task, eqx.tree_at(lambda s: s.reward.total, state, spoiled), key)
 
 
-@jax.jit(static_argnums=0)
+# Inlined, so that a loop around it can see which tables never change.
+@jax.jit(static_argnums=0, inline=True)
 def _add_one(add: Any, task: Task, state: Any, episode: Episodes) -> Any:
     return add(task, state, episode)
 

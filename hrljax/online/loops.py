@@ -10,10 +10,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from hrljax.core.record import Record
 from hrljax.online.experience import Episode
 from hrljax.online.lanes import batch_max, batch_mean
 from hrljax.online.scoring import Scorer
 from hrljax.online.sums import Sum
+from hrljax.online.support import Grid
 
 # Policies wait to be scored together until they hold this many numbers, or there are this many.
 _BLOCK_NUMBERS, _BLOCK_EPISODES = 16_384, 32
@@ -21,7 +23,7 @@ _BLOCK_NUMBERS, _BLOCK_EPISODES = 16_384, 32
 _PATIENCE = 4.0
 
 
-class RunState(eqx.Module):
+class RunState(Record):
     """All that is needed to continue a run.
 
     Attributes:
@@ -29,7 +31,7 @@ class RunState(eqx.Module):
         episodes: how many have been played.
         plans: how many policies the learner has made.
         regret: their sum of losses.
-        choice: `[H, S, O]`, the policy of the last episode.
+        choice: `[J, S, O]`, the policy of the last episode, at the steps where options start.
     """
 
     learner: Any
@@ -37,6 +39,7 @@ class RunState(eqx.Module):
     plans: Array
     regret: Sum
     choice: Array
+    grid: Grid = eqx.field(static=True)
 
 
 class Game(NamedTuple):
@@ -80,9 +83,8 @@ def eager_loop(
     blocks = (episodes - 1) // block + 1
     learner, regret, choices, records = jax.lax.fori_loop(np.int32(0), blocks, play_block, carry)
     last = choices[(episodes - 1) % block]
-    return RunState(
-        learner, start.episodes + episodes, start.plans + episodes, regret, last
-    ), records
+    played, plans = start.episodes + episodes, start.plans + episodes
+    return RunState(learner, played, plans, regret, last, start.grid), records
 
 
 def lazy_loop(
@@ -124,14 +126,14 @@ def lazy_loop(
             learner, played = game.update(state.learner, episode), state.episodes + playing
             count = jnp.where(playing, played - start.episodes, 0)
             records = game.record(records, count[None], regret.total[None])
-            state = RunState(learner, played, state.plans, regret, choice)
+            state = state.with_fields(learner=learner, episodes=played, regret=regret)
             idle = batch_mean((waiting(state) & unfinished(state)).astype(np.float32))
             return state, records, unfinished(state) & ~waiting(state), waited + idle
 
         def goes_on(carry: tuple[RunState, Array, Array, Array]) -> Array:
             return batch_max(carry[2]) & (carry[3] < _PATIENCE)
 
-        state = RunState(learner, state.episodes, state.plans + due, state.regret, choice)
+        state = state.with_fields(learner=learner, plans=state.plans + due, choice=choice)
         first = state, records, unfinished(state), jnp.float32(0)
         return jax.lax.while_loop(goes_on, play_one, first)[:2]
 

@@ -5,7 +5,8 @@ An outcome is a column: `lag * S + state`. A dense table has a place for every o
 few places in each cell, and a list has one place for each pair of cell and outcome seen so far.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple, TypeVar
 
 import equinox as eqx
@@ -17,15 +18,16 @@ from jax import Array
 from hrljax.core.arrays import at_step
 from hrljax.core.transitions import lookup
 from hrljax.online.lanes import on_prefix
-from hrljax.online.samples import Samples
+from hrljax.online.samples import FEW_OUTCOMES, Samples
 from hrljax.online.sums import Sum
+from hrljax.online.tables import has_short_rows, in_rows, parts
 
 T = TypeVar("T")
 Place = tuple[Array, ...]
 
 
 class Sightings(NamedTuple):
-    """The outcomes of one episode. No two with a positive count are the same."""
+    """The runs of one episode: one for each position, with count 0 where none started."""
 
     row: Array
     cell: Array
@@ -34,6 +36,21 @@ class Sightings(NamedTuple):
     reward: Array
     shared_rows: bool  # whether two may fall in one row
 
+    def merged(self, keys: Sequence[Array], *terms: Array) -> tuple[Array, ...]:
+        """The count and the terms, with runs of equal row and keys added into the first of them."""
+        if not self.shared_rows:
+            return self.count, *terms
+        same = (self.count > 0)[None]
+        for key in (self.row, *keys):
+            same &= key[:, None] == key[None]
+        count, *sums = (jnp.where(same, t[None], 0).sum(1, t.dtype) for t in (self.count, *terms))
+        return jnp.where(jnp.tril(same, -1).any(1), 0, count * self.count), *sums
+
+    def distinct(self) -> "Sightings":
+        """The same, with no two of a positive count alike, so that a scatter can add them."""
+        count, reward = self.merged([self.cell, self.column], self.reward)
+        return self._replace(count=count, reward=reward)
+
 
 class DenseOutcomes(eqx.Module):
     """`[T, M, C]` counts and, if they are kept, sums of rewards."""
@@ -41,14 +58,19 @@ class DenseOutcomes(eqx.Module):
     count: Array
     reward: Sum | None
 
-    def add(self, seen: Sightings) -> tuple["DenseOutcomes", Array]:
+    def add(self, seen: Sightings) -> tuple["DenseOutcomes", bool]:
         """Count an episode's outcomes, and say whether there was room for them."""
+        if has_short_rows(self.count):
+            shape, at = self.count.shape, (seen.column, seen.cell)
+            reward = self.reward and self.reward.plus(in_rows(shape, seen.reward, *at))
+            return DenseOutcomes(self.count + in_rows(shape, seen.count, *at), reward), True
+        seen = seen.distinct()
         place = _or_nowhere(seen, self.count, seen.column, seen.cell)
-        return DenseOutcomes(*_tally(self, place, seen)), jnp.bool_(True)
+        return DenseOutcomes(*_tally(self, place, seen)), True
 
     def read(self, row: Array, values: Array, work: Callable[[Samples], T]) -> T:
         """Apply `work` to a row's samples, given the `[M]` values of the outcomes."""
-        count, reward = _row(self, lambda table: at_step(table, row), values.dtype)
+        count, reward = _row(self, partial(_at_row, row, values.dtype), values.dtype)
         columns = jnp.arange(len(values), dtype=np.int32)[:, None]
         return work(Samples(count, values[:, None], columns, reward, None, count.shape[1]))
 
@@ -61,7 +83,7 @@ class SlotOutcomes(eqx.Module):
     column: Array
 
     def add(self, seen: Sightings) -> tuple["SlotOutcomes", Array]:
-        _, slots, cells = self.count.shape
+        seen, (_, slots, cells) = seen.distinct(), self.count.shape
         taken = self.count[seen.row, :, seen.cell] > 0
         matches = taken & (self.column[seen.row, :, seen.cell] == seen.column[:, None])
         used = taken.sum(1, dtype=np.int32)
@@ -72,7 +94,7 @@ class SlotOutcomes(eqx.Module):
         return SlotOutcomes(*_tally(self, place, seen), column), fits
 
     def read(self, row: Array, values: Array, work: Callable[[Samples], T]) -> T:
-        count, reward = _row(self, lambda table: at_step(table, row), values.dtype)
+        count, reward = _row(self, partial(_at_row, row, values.dtype), values.dtype)
         column = at_step(self.column, row)
         return work(Samples(count, lookup(values, column), column, reward, None, count.shape[1]))
 
@@ -88,6 +110,7 @@ class ListOutcomes(eqx.Module):
     cells: int = eqx.field(static=True)
 
     def add(self, seen: Sightings) -> tuple["ListOutcomes", Array]:
+        seen = seen.distinct()
         capacity, used = self.count.shape[1], self.used[seen.row]
 
         def search(length: int) -> Array:
@@ -127,6 +150,12 @@ class ListOutcomes(eqx.Module):
 
 
 Outcomes = DenseOutcomes | SlotOutcomes | ListOutcomes
+
+
+def _at_row(row: Array, dtype: np.dtype, table: Array) -> Array:
+    if table.shape[1] > FEW_OUTCOMES:
+        return at_step(table, row).astype(dtype)
+    return jnp.stack([part.astype(dtype) for part in parts(table, row)])
 
 
 def _position(matches: Array) -> Array:

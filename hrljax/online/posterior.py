@@ -54,8 +54,8 @@ class PosteriorSampling(ModelBased):
         cells = jnp.arange(task.num_options * states, dtype=np.uint32)
         members = _members(support.stops)
 
-        def backup(future: Future, tables: tuple[Array, ...]) -> Array:
-            row, visits, high, least, span = tables
+        def backup(future: Future, least: Array, tables: tuple[Array, ...]) -> Array:
+            row, visits, high, span = tables
             step = future.position * grid.stride
             visits, high = visits.ravel(), high.ravel()
 
@@ -81,8 +81,8 @@ class PosteriorSampling(ModelBased):
             share = (good / (good + bad)).reshape(-1, states)
             return least + span * share + later.reshape(-1, states)
 
-        tables = state.rows, visits, high, least, span
-        return backward_induction(task, grid, support, backup, tables, visits)
+        tables = state.rows, visits, high, span
+        return backward_induction(task, grid, support, backup, least, tables, visits)
 
 
 def gamma(seed: Array, first: Array, second: Array, shape: Array) -> Array:

@@ -12,7 +12,7 @@ from jax import Array
 from hrljax.core import Episodes, Policy, Task, checks
 from hrljax.core.arrays import masked_max, near_best
 from hrljax.online.experience import runs_of
-from hrljax.online.learner import update_with
+from hrljax.online.learner import check_settings, update_with
 from hrljax.online.support import Grid
 
 
@@ -48,6 +48,7 @@ class QLearning(eqx.Module):
     def init(self, task: Task) -> QTable:
         """Estimates from no episodes."""
         task.check_undiscounted()
+        check_settings(self)
         shape = task.horizon, task.num_states, task.num_options
         q = jnp.full(shape, self.initial, task.dtype)
         return QTable(q, jnp.zeros(shape, np.int32), self.decay)

@@ -11,7 +11,7 @@ from hrljax.core.transitions import lookup
 from hrljax.online.lanes import batch_max
 
 # Up to this many outcomes, trying each as the threshold beats searching for it.
-_FEW_OUTCOMES = 12
+FEW_OUTCOMES = 8
 
 
 class Samples(NamedTuple):
@@ -31,7 +31,7 @@ class Samples(NamedTuple):
     def total(self, terms: Array) -> Array:
         """The `[C]` sums of a number given for each entry."""
         if self.cell is None:
-            return reduce(jnp.add, terms) if len(terms) <= _FEW_OUTCOMES else terms.sum(0)
+            return reduce(jnp.add, terms) if len(terms) <= FEW_OUTCOMES else terms.sum(0)
         return jnp.zeros(self.cells, terms.dtype).at[self.cell].add(terms, mode="promise_in_bounds")
 
     def greatest(self, terms: Array) -> Array:
@@ -52,15 +52,17 @@ class Samples(NamedTuple):
         It is the least, over thresholds t, of `kept t + sum_i count_i max(value_i - t, 0)`, and
         some outcome's value attains that. So nothing has to be sorted.
         """
+        if self.cell is None and len(self.count) <= FEW_OUTCOMES:
+            counts, values = jnp.unstack(self.count), jnp.unstack(self.value)
 
-        def above(threshold: Array, at_entries: Array) -> Array:
-            excess = jnp.maximum(self.value - at_entries, 0)
-            return kept * threshold + self.total(self.count * excess)
+            def at_threshold(j: int) -> Array:
+                terms = (counts[i] * _excess(v, values[j]) for i, v in enumerate(values) if i != j)
+                return reduce(jnp.add, terms, kept * values[j])
 
-        if self.cell is None and len(self.count) <= _FEW_OUTCOMES:
-            return reduce(jnp.minimum, (above(value, value[None]) for value in self.value))
+            return reduce(_lesser, map(at_threshold, range(len(values))))
         threshold = self._quantile(visits - kept, kept > 0)
-        return jnp.where(kept > 0, above(threshold, self.spread(threshold)), 0)
+        above = self.total(self.count * _excess(self.value, self.spread(threshold)))
+        return jnp.where(kept > 0, kept * threshold + above, 0)
 
     def _quantile(self, mass: Array, wanted: Array) -> Array:
         """The least value with at least `mass` samples at or below it, for the wanted cells.
@@ -86,3 +88,14 @@ class Samples(NamedTuple):
             return jax.lax.while_loop(lambda e: batch_max(jnp.any(e[0] < e[1])), narrow, ends)[0]
 
         return jax.lax.cond(batch_max(wanted.any()), search, lambda: jnp.zeros_like(mass))
+
+
+# `maximum` and `minimum` take several instructions each, to pass NaN on. The values are never NaN
+# unless the rewards are, and those are added afterwards.
+def _excess(value: Array, threshold: Array) -> Array:
+    difference = value - threshold
+    return jnp.where(difference > 0, difference, 0)
+
+
+def _lesser(first: Array, second: Array) -> Array:
+    return jnp.where(first < second, first, second)

@@ -19,6 +19,7 @@ from hrljax.online.experience import runs_of
 from hrljax.online.outcomes import DenseOutcomes, ListOutcomes, Outcomes, Sightings, SlotOutcomes
 from hrljax.online.sums import Sum
 from hrljax.online.support import Grid, Support, grid_of, most_outcomes, support_of
+from hrljax.online.tables import has_short_rows, in_rows
 
 # A row of up to this many counts is read whole faster than a list of its nonzero entries.
 _SMALL_ROW = 16_384
@@ -32,10 +33,12 @@ class Room(NamedTuple):
     Attributes:
         episodes: how many will be counted.
         outcomes: the most distinct outcomes that any one cell can produce, if that is known.
+        grid: that of the options, if it was worked out before they were traced.
     """
 
     episodes: int = 10_000
     outcomes: int | None = None
+    grid: Grid | None = None
 
 
 class Statistics(Record):
@@ -95,7 +98,7 @@ def empty_statistics(
     task: Task, room: Room, *, pool: bool, lazy: bool, storage: str, outcome_rewards: bool
 ) -> Statistics:
     """Statistics of no episodes, in the cheapest form that has the room."""
-    grid = grid_of(task.options, task.horizon)
+    grid = room.grid or grid_of(task.options, task.horizon)
     pooled = pooled_positions(task, grid) if pool else 1
     rows, cells = grid.positions - pooled + 1, task.num_options * task.num_states
     columns, most = grid.lags * task.num_states, most_outcomes(task, grid)
@@ -124,34 +127,33 @@ def with_room(task: Task, statistics: Statistics, episodes: int, *, more: bool) 
 def count_episode(task: Task, statistics: Statistics, episode: Episodes) -> Statistics:
     """Add one episode."""
     runs = runs_of(task, statistics.grid, episode)
-    row, shared = jnp.asarray(statistics.rows), statistics.pooled > 1
     cell = runs.option * task.num_states + runs.state
     column = runs.lag * task.num_states + runs.arrival
-
-    def merged(*keys: Array) -> tuple[Array, Array, Array]:
-        """Counts and sums, with those of equal keys moved to the first run that has them."""
-        terms = runs.started.astype(np.int32), runs.reward, runs.reward**2
-        if not shared:
-            return terms
-        same = runs.started[None] & jnp.all(jnp.stack([k[:, None] == k[None] for k in keys]), 0)
-        first = runs.started & ~jnp.tril(same, -1).any(1)
-        count, total, squares = (jnp.where(same, t[None], 0).sum(1, dtype=t.dtype) for t in terms)
-        return jnp.where(first, count, 0), total, squares
-
-    times, reward, _ = merged(row, cell, column)
-    outcomes, fits = statistics.outcomes.add(Sightings(row, cell, column, times, reward, shared))
-    times, reward, squared = merged(row, cell)
-    place = jnp.where(times > 0, row, len(statistics.count)), cell
-    count, stale = statistics.count.at[place].add(times, mode="drop"), statistics.stale
-    if (planned := statistics.planned_count) is not None:
-        before = planned[row, cell]
-        stale |= jnp.any((times > 0) & (count[row, cell] - before >= before))
+    times, paid = runs.started.astype(np.int32), jnp.where(runs.started, runs.reward, 0)
+    seen = Sightings(jnp.asarray(statistics.rows), cell, column, times, paid, statistics.pooled > 1)
+    outcomes, fits = statistics.outcomes.add(seen)
+    count, planned, stale = statistics.count, statistics.planned_count, statistics.stale
+    if has_short_rows(count):
+        count += in_rows(count.shape, times, cell)
+        reward = statistics.reward.plus(in_rows(count.shape, paid, cell))
+        squared = statistics.squared_reward.plus(in_rows(count.shape, paid**2, cell))
+        if planned is not None:
+            stale |= jnp.any(count - planned >= jnp.maximum(planned, 1))
+    else:
+        times, paid, squares = seen.merged([cell], paid, paid**2)
+        place = jnp.where(times > 0, seen.row, len(count)), cell
+        count = count.at[place].add(times, mode="drop")
+        reward = statistics.reward.plus_at(place, paid)
+        squared = statistics.squared_reward.plus_at(place, squares)
+        if planned is not None:
+            before = planned[seen.row, cell]
+            stale |= jnp.any(count[seen.row, cell] - before >= jnp.maximum(before, 1))
     return statistics.with_fields(
         count=count,
-        reward=statistics.reward.plus_at(place, reward),
-        squared_reward=statistics.squared_reward.plus_at(place, squared),
+        reward=reward,
+        squared_reward=squared,
         outcomes=outcomes,
-        intact=statistics.intact & fits,
+        intact=statistics.intact if fits is True else statistics.intact & fits,
         stale=stale,
     )
 

@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -55,25 +56,42 @@ class UCBVI(ModelBased):
         floor, ceil = task.return_limits()
         log = radii.log_term(visits, state.support.cells, delta)
 
-        def backup(future: Future, tables: tuple[Array, ...]) -> Array:
+        def backup(future: Future, reward: Array, tables: tuple[Array, ...]) -> Array:
             row, span, *cells = tables
-            visits, mean, variance, log = (table.ravel() for table in cells)
+            visits, variance, log = (table.ravel() for table in cells)
             share = 1 / jnp.maximum(visits, 1)
 
             def estimate(samples: Samples) -> Array:
                 later = samples.total(samples.count * samples.value) * share
                 if self.bonus == "hoeffding":
-                    return mean + later + scale * radii.hoeffding_radius(visits, span, log)
+                    return later + scale * radii.hoeffding_radius(visits, span, log)
                 assert samples.reward is not None
                 # Var(R + v) = Var R + Var v + 2 Cov(R, v), with v centred so that little cancels.
                 centred = samples.value - samples.spread(later)
                 rest = samples.total(centred * (samples.count * centred + 2 * samples.reward))
                 spread = jnp.maximum(variance + rest * share, 0)
-                return mean + later + scale * radii.value_radius(visits, spread, span, log)
+                return later + scale * radii.value_radius(visits, spread, span, log)
 
-            q = state.outcomes.read(row, future.values, estimate)
-            return (q + jnp.where(visits > 0, 0, UNTRIED)).reshape(cells[0].shape)
+            return reward + state.outcomes.read(row, future.values, estimate).reshape(reward.shape)
 
-        tables = state.rows, (ceil - floor)[state.grid.steps], visits, mean, variance, log
+        tables = state.rows, (ceil - floor)[state.grid.steps], visits, variance, log
+        reward = mean + jnp.where(visits > 0, 0, UNTRIED)
         grid, support = state.grid, state.support
-        return backward_induction(task, grid, support, backup, tables, visits, scale >= 1)
+        return backward_induction(task, grid, support, backup, reward, tables, visits, scale >= 1)
+
+
+@jax.jit
+def empirical_plan(task: Task, state: Statistics) -> Plan:
+    """The best policy of the empirical model, with Q = 0 for what was never tried.
+
+    Ties go to the option tried most.
+    """
+    visits, mean, _ = state.moments()
+
+    def backup(future: Future, reward: Array, tables: tuple[Array, ...]) -> Array:
+        row, visits = tables
+        later = state.outcomes.read(row, future.values, lambda s: s.total(s.count * s.value))
+        return reward + later.reshape(reward.shape) / jnp.maximum(visits, 1)
+
+    tables = state.rows, visits
+    return backward_induction(task, state.grid, state.support, backup, mean, tables, -visits)

@@ -141,9 +141,10 @@ def _moved(radius: Array, visits: Array) -> Array:
     return jnp.where(visits == 0, 1, jnp.minimum(radius / 2, 1))
 
 
-def _backup(samples: Samples, visits: Array, moved: Array, best: Array) -> Array:
-    kept = samples.top_sum((1 - moved) * visits, visits)
-    return moved * best + kept / jnp.where(visits > 0, visits, 1)
+def _backup(samples: Samples, visits: Array, moved: Array, best: Array, reward: Array) -> Array:
+    kept, size = samples.top_sum((1 - moved) * visits, visits), jnp.where(visits > 0, visits, 1)
+    # XLA computes a quotient once. A sum it would compute again for each of its uses.
+    return ((reward + moved * best) * size + kept) / size
 
 
 def _extended_values(
@@ -157,21 +158,26 @@ def _extended_values(
     radius: Array,
     certified: Array | bool = False,
 ) -> Plan:
-    def backup(future: Future, tables: tuple[Array, ...]) -> Array:
-        row, visits, reward, moved = tables
-        inputs = visits.ravel(), moved.ravel(), jnp.repeat(future.best, task.num_states)
-        later = outcomes.read(row, future.values, lambda samples: _backup(samples, *inputs))
-        return reward + later.reshape(reward.shape)
+    def backup(future: Future, reward: Array, tables: tuple[Array, ...]) -> Array:
+        row, visits, moved = tables
+        inputs = (
+            visits.ravel(),
+            moved.ravel(),
+            jnp.repeat(future.best, task.num_states),
+            reward.ravel(),
+        )
+        q = outcomes.read(row, future.values, lambda samples: _backup(samples, *inputs))
+        return q.reshape(reward.shape)
 
-    tables = rows, visits, reward, _moved(radius, visits)
-    return backward_induction(task, grid, support, backup, tables, visits, certified)
+    tables = rows, visits, _moved(radius, visits)
+    return backward_induction(task, grid, support, backup, reward, tables, visits, certified)
 
 
 @jax.jit
 def _optimistic_mean(probability: Array, values: Array, radius: Array, support: Array) -> Array:
     mass, best = probability.sum(keepdims=True), jnp.where(support, values, -jnp.inf).max()
     samples = Samples(probability[:, None], values[:, None], support[:, None], None, None, 1)
-    return _backup(samples, mass, _moved(radius, mass), best)[0]
+    return _backup(samples, mass, _moved(radius, mass), best, 0 * mass)[0]
 
 
 @jax.jit

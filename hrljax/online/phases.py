@@ -1,0 +1,234 @@
+"""Two-phase learning: Algorithm 3 of Drappo, Metelli and Restelli, then FH-SMDP-UCRL."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from hrljax.core import MDP, Options, Policy, Task, checks, stack
+from hrljax.core.arrays import is_concrete
+from hrljax.core.compatibility import check_options, check_single
+from hrljax.core.subtasks import Subtask, options_from
+from hrljax.online.compiled import Run, advance
+from hrljax.online.driver import prepare, read_record_at
+from hrljax.online.learner import ModelBased, OnlineLearner, one_of
+from hrljax.online.ucbvi import empirical_plan
+from hrljax.online.ucrl import UCRL
+from hrljax.planning import solve
+from hrljax.theory.online_rates import subtask_budget
+
+
+class TwoPhaseRun(eqx.Module):
+    """The result of two-phase learning. The three parts add up to the final `flat_regret`.
+
+    Attributes:
+        flat_regret: cumulative, against the flat optimum, after each recorded episode.
+        episodes: how many episodes of both phases had been played at each of those points.
+        subtask_regret: the first phase's episodes, which earn nothing in the real task.
+        bias_regret: what the best policy over the learned options loses, over the second phase.
+        learning_regret: the second phase's regret against that policy.
+        subtask_episodes: the episodes given to each subtask (K_o).
+        bias: the loss behind `bias_regret`, per episode.
+        policy: the one played last. `policy.options` are the learned options.
+        second_phase: that run. Its `state` continues it, with `run` and the learned options.
+    """
+
+    flat_regret: Array
+    episodes: Array
+    subtask_regret: Array
+    bias_regret: Array
+    learning_regret: Array
+    subtask_episodes: Array
+    bias: Array
+    policy: Policy
+    second_phase: Run
+
+    @property
+    def options(self) -> Options:
+        return self.policy.options
+
+
+def two_phase(
+    key: Array,
+    mdp: MDP,
+    subtasks: Sequence[Subtask],
+    episodes: int,
+    *,
+    learner: OnlineLearner | None = None,
+    subtask_learner: OnlineLearner | None = None,
+    subtask_episodes: int | None = None,
+    output: str = "greedy",
+    record_at: Any = None,
+) -> TwoPhaseRun:
+    """Learn an option for each subtask, then learn to choose among them.
+
+    Args:
+        key: decides both phases.
+        mdp: the true model. Its dynamics must be stationary.
+        subtasks: their regions must hold every state in which an episode can need an option.
+        episodes: of both phases together (K).
+        learner: for the second phase, by default `UCRL()`.
+        subtask_learner: for the first, by default `UCRL()`.
+        subtask_episodes: for each subtask, by default those of `theory.subtask_budget`.
+        output: an option plays the `"greedy"` policy of its subtask's empirical model, or, as in
+            the paper, the `"last"` policy that was played.
+        record_at: as for `run`, counting the episodes of both phases.
+    """
+    subtasks = check_subtasks(mdp, subtasks)
+    episodes = checks.whole_number("episodes", episodes)
+    each = episodes_per_subtask(mdp, subtasks, episodes, subtask_episodes)
+    record_at = read_record_at(record_at, episodes, mdp.dtype)
+    if record_at is None:
+        record_at = checks.stored(np.arange(1, episodes + 1), np.int32)
+    learners = _or_ucrl(subtask_learner), _or_ucrl(learner)
+    return both_phases(key, mdp, subtasks, *learners, output, each, episodes, record_at, episodes)
+
+
+def learn_options(
+    key: Array,
+    mdp: MDP,
+    subtasks: Sequence[Subtask],
+    episodes: int,
+    *,
+    learner: OnlineLearner | None = None,
+    output: str = "greedy",
+) -> Options:
+    """The first phase alone, with that many episodes for each subtask."""
+    subtasks, episodes = check_subtasks(mdp, subtasks), checks.whole_number("episodes", episodes)
+    return _first_phase(key, mdp, subtasks, _or_ucrl(learner), output, episodes, episodes)
+
+
+def solve_subtasks(mdp: MDP, subtasks: Sequence[Subtask]) -> Options:
+    """The options that the first phase converges to: each subtask's best policy."""
+    subtasks = check_subtasks(mdp, subtasks)
+    return options_from(mdp, subtasks, [solve(s.problem(mdp)).policy.choice for s in subtasks])
+
+
+def check_subtasks(mdp: MDP, subtasks: Any) -> tuple[Subtask, ...]:
+    """Raise unless the subtasks suit the model, and cover it whatever their options learn."""
+    Task.of(check_single(mdp)).check_undiscounted()
+    if not isinstance(subtasks, Sequence) or not all(isinstance(s, Subtask) for s in subtasks):
+        raise ValueError(f"subtasks must be a list of Subtask, not {subtasks!r}")
+    if not subtasks:
+        raise ValueError("subtasks is empty, but two-phase learning needs at least one")
+    tables = [subtask.usable_actions(mdp)[None] for subtask in subtasks]
+    if is_concrete(mdp, subtasks):
+        with jax.ensure_compile_time_eval():
+            trying_all = options_from(mdp, subtasks, [t / t.sum(-1, keepdims=True) for t in tables])
+        try:
+            check_options(mdp, trying_all)
+        except ValueError as error:
+            raise ValueError(f"the subtasks' regions leave a state uncovered: {error}") from None
+    return tuple(subtasks)
+
+
+def subtask_sizes(mdp: MDP, subtasks: Sequence[Subtask]) -> dict[str, int]:
+    """O, and the greatest H_o, S_o and A_o, under the names that the theory gives them."""
+    return {
+        "options": len(subtasks),
+        "subtask_horizon": max(subtask.horizon for subtask in subtasks),
+        "subtask_states": max(subtask.region_size for subtask in subtasks),
+        "subtask_actions": max(subtask.actions_used or mdp.num_actions for subtask in subtasks),
+    }
+
+
+def episodes_per_subtask(
+    mdp: MDP, subtasks: Sequence[Subtask], episodes: int, given: int | None
+) -> int:
+    """K_o: the given number once checked, or else the paper's."""
+    if given is None:
+        return subtask_budget(episodes, **subtask_sizes(mdp, subtasks))
+    if (each := checks.whole_number("subtask_episodes", given)) * len(subtasks) >= episodes:
+        raise ValueError(
+            f"episodes is {episodes}, too small a budget: {len(subtasks)} subtasks of {each} "
+            "episodes leave none for the second phase"
+        )
+    return each
+
+
+def both_phases(
+    key: Array,
+    mdp: MDP,
+    subtasks: Sequence[Subtask],
+    subtask_learner: OnlineLearner,
+    learner: OnlineLearner,
+    output: str,
+    each: int | Array,
+    episodes: int | Array,
+    record_at: Array,
+    budget: int,
+) -> TwoPhaseRun:
+    """`two_phase` with no checks. `each` and `episodes` may be traced, and are within `budget`."""
+    first_key, second_key = jax.random.split(key)
+    most = each if isinstance(each, int) else budget // len(subtasks)
+    options = _first_phase(first_key, mdp, subtasks, subtask_learner, output, each, most)
+    task, spent = Task.of(mdp, options), each * len(subtasks)
+    start = prepare(mdp, task, learner, budget)
+    second = advance(second_key, mdp, task, learner, start, episodes - spent, record_at - spent)
+    return _report(mdp, second, jnp.asarray(each), jnp.asarray(spent), record_at)
+
+
+def _or_ucrl(learner: OnlineLearner | None) -> OnlineLearner:
+    return UCRL() if learner is None else learner
+
+
+@jax.jit
+def _report(mdp: MDP, second: Run, each: Array, spent: Array, record_at: Array) -> TwoPhaseRun:
+    # A forgone episode earns 0, or the least possible return if that is below 0.
+    forgone = solve(mdp).value - jnp.minimum(Task.of(mdp).return_limits()[0][0], 0)
+    later = jnp.where(record_at > spent, second.flat_regret, 0)
+    return TwoPhaseRun(
+        flat_regret=forgone * jnp.minimum(record_at, spent) + later,
+        episodes=record_at,
+        subtask_regret=forgone * spent,
+        bias_regret=second.bias * second.state.episodes,
+        learning_regret=second.state.regret.total,
+        subtask_episodes=each,
+        bias=second.bias,
+        policy=second.policy,
+        second_phase=second,
+    )
+
+
+def _first_phase(
+    key: Array,
+    mdp: MDP,
+    subtasks: Sequence[Subtask],
+    learner: OnlineLearner,
+    output: str,
+    each: int | Array,
+    most: int,
+) -> Options:
+    if one_of("output", output, ("greedy", "last")) == "greedy" and not isinstance(
+        learner, ModelBased
+    ):
+        raise ValueError(f"{type(learner).__name__} keeps no empirical model: use output='last'")
+    keys = jax.random.split(key, len(subtasks))
+    policies: dict[int, Array] = {}
+    for horizon in {subtask.horizon for subtask in subtasks}:
+        # Subtasks of one horizon have one shape, and so share a compiled loop.
+        alike = [i for i, subtask in enumerate(subtasks) if subtask.horizon == horizon]
+        problems = stack(subtasks[i].problem(mdp) for i in alike)
+        count = checks.stored(each, np.int32)
+        learned = _learn_each(keys[np.array(alike)], problems, learner, output, count, most)
+        policies |= dict(zip(alike, learned, strict=True))
+    return options_from(mdp, subtasks, [policies[i] for i in range(len(subtasks))])
+
+
+@eqx.filter_jit
+def _learn_each(
+    keys: Array, problems: MDP, learner: Any, output: str, episodes: Array, most: int
+) -> Array:
+    def learn(given: tuple[Array, MDP]) -> Array:
+        key, problem = given
+        task = Task.of(problem)
+        start = prepare(problem, task, learner, most)
+        played = advance(key, problem, task, learner, start, episodes, episodes[None])
+        plan = played if output == "last" else empirical_plan(task, played.state.learner)
+        return plan.policy.choice + 0 * played.regret[0]
+
+    return jax.lax.map(learn, (keys, problems))
