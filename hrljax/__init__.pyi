@@ -8,6 +8,7 @@ from . import offline as offline
 from . import online as online
 from . import plots as plots
 from . import study as study
+from . import testing as testing
 from . import theory as theory
 from .analysis import evaluate_log as evaluate_log
 from .analysis import fit_log as fit_log
