@@ -2,6 +2,7 @@
 
 KINDS = {
     "offline": "hrljax.study.offline",
+    "online": "hrljax.study.online",
 }
 
 NAMES = {
@@ -21,6 +22,7 @@ NAMES = {
     "options": {
         "primitive": "hrljax.study.adapters:primitive",
         "file": "hrljax.study.adapters:saved_options",
+        "repeat": "hrljax.envs:repeat_options",
     },
     "behaviour": {
         "uniform": "hrljax.behaviours:uniform",
@@ -36,5 +38,14 @@ NAMES = {
         "pevio_safe": "hrljax.offline:PEVIO.safe",
         "action_pevio": "hrljax.offline:ActionPEVIO",
         "tuned": "hrljax.offline:Tuned",
+    },
+    "online": {
+        "ucrl": "hrljax.online:UCRL",
+        "ucbvi": "hrljax.online:UCBVI",
+        "posterior_sampling": "hrljax.online:PosteriorSampling",
+        "q_learning": "hrljax.online:QLearning",
+        "two_phase": "hrljax.study.two_phase:TwoPhase",
+        "river_subtasks": "hrljax.envs:river_subtasks",
+        "four_rooms_subtasks": "hrljax.envs:four_rooms_subtasks",
     },
 }
