@@ -1,0 +1,146 @@
+"""`python -m benchmarks.online_findings [PART ...]`: the figures of docs/online.md.
+
+The parts are table, overtaking, two-phase, geometric, random and memory. By default all run.
+"""
+
+import resource
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+import hrljax as hj
+from hrljax.online import UCBVI, UCRL, PosteriorSampling
+
+SEEDS, EPISODES = 4, 20_000
+DURATIONS = (1, 2, 4, 8, 12)
+
+
+def seeds(count: int = SEEDS) -> jax.Array:
+    return jax.random.split(jax.random.key(0), count)
+
+
+def runs(mdp: hj.MDP, options: Any, learner: Any, at: Any = (EPISODES,), count: int = SEEDS) -> Any:
+    """One run for each seed. The options are closed over, so their structure is used."""
+
+    def one(key: jax.Array) -> Any:
+        return hj.online.run(key, mdp, options, learner, at[-1], record_at=at)
+
+    return jax.vmap(one)(seeds(count))
+
+
+def shown(values: Any) -> str:
+    """A mean with its standard error."""
+    values = np.asarray(values, float).ravel()
+    return f"{values.mean():,.0f} ± {values.std(ddof=1) / len(values) ** 0.5:,.0f}"
+
+
+def table() -> None:
+    """River: regret against the best policy over the options, by their duration."""
+    learners = {
+        "UCRL": UCRL(),
+        "UCRL, pooled": UCRL(pool=True),
+        "UCBVI, Hoeffding": UCBVI(),
+        "UCBVI, Bernstein": UCBVI(bonus="bernstein"),
+        "posterior sampling": PosteriorSampling(),
+    }
+    print("| duration |", " | ".join(map(str, DURATIONS)), "|")
+    for name, learner in learners.items():
+        cells = []
+        for duration in DURATIONS:
+            mdp, options = hj.envs.river(duration=duration)
+            cells.append(shown(runs(mdp, options if duration > 1 else None, learner).regret))
+        print(f"| {name} |", " | ".join(cells), "|", flush=True)
+
+
+def overtaking() -> None:
+    """When lazy flat UCRL overtakes biased options, and what laziness costs."""
+    at = np.arange(250, 30_001, 250)
+    mdp, options = hj.envs.river(option_noise=0.05)
+    flat, biased = runs(mdp, None, UCRL(lazy=True), at), runs(mdp, options, UCRL(lazy=True), at)
+    behind = np.asarray(flat.flat_regret).mean(0) > np.asarray(biased.flat_regret).mean(0)
+    print(f"bias {biased.bias[0]:.4f}; flat leads from {at[behind.nonzero()[0].max()] + 250:,}")
+    lazy = runs(mdp, None, UCRL(lazy=True), np.linspace(1, EPISODES, len(at)).astype(int))
+    print(f"lazy flat: regret {shown(lazy.regret[:, -1])} with {shown(lazy.state.plans)} plans")
+
+
+def two_phase() -> None:
+    """Two-phase learning against flat learning, on a river of 6 states."""
+    budgets = np.array([2000, 5000, 20_000, 50_000])
+    mdp, subtasks = hj.envs.river(states=6)[0], hj.envs.river_subtasks(6, rooms=2, horizon=6)
+    flat, totals = np.asarray(runs(mdp, None, UCRL(), budgets, 4).regret), []
+    for index, budget in enumerate(budgets):
+
+        def one(key: jax.Array, budget: int = budget) -> Any:
+            return hj.online.two_phase(key, mdp, subtasks, budget, record_at=[budget])
+
+        result = jax.vmap(one)(seeds(4))
+        totals.append(np.mean(result.flat_regret))
+        print(
+            f"K {budget:,}: two-phase {shown(result.flat_regret)} = subtasks "
+            f"{shown(result.subtask_regret)} + bias {shown(result.bias_regret)} + learning "
+            f"{shown(result.learning_regret)}; flat {shown(flat[:, index])}",
+            flush=True,
+        )
+    print(f"log-log slope {np.polyfit(np.log(budgets), np.log(totals), 1)[0]:.3f}")
+    each = hj.theory.subtask_budget(EPISODES, **hj.online.phases.subtask_sizes(mdp, subtasks))
+    for output in "greedy", "last":
+
+        def bias(key: jax.Array, output: str = output) -> jax.Array:
+            options = hj.online.learn_options(key, mdp, subtasks, each, output=output)
+            return hj.solve(mdp).value - hj.solve(mdp, options).value
+
+        print(f"output={output}: bias {np.mean(jax.vmap(bias)(seeds())):.4f}", flush=True)
+
+
+def geometric() -> None:
+    """Options that repeat an action and stop with chance 1/4 after each step."""
+    mdp, _ = hj.envs.river()
+    options = hj.Options(np.broadcast_to(np.eye(2), (5, 2, 2)), np.full((5, 2), 0.25))
+    print("UCRL with geometric durations:", shown(runs(mdp, options, UCRL(), count=2).regret))
+
+
+def random() -> None:
+    """Options that repeat an action, on random problems of the river's size."""
+    for duration in 1, 4, 8:
+
+        def one(key: jax.Array, duration: int = duration) -> Any:
+            problem_key, run_key = jax.random.split(key)
+            mdp, _ = hj.envs.random_dense(problem_key, 5, 2, 24, bernoulli=True)
+            options = hj.envs.repeat_options(mdp, duration, aligned=True) if duration > 1 else None
+            return hj.online.run(run_key, mdp, options, UCRL(), EPISODES, record_at=[EPISODES])
+
+        result = jax.vmap(one)(seeds(16))
+        print(
+            f"duration {duration}: regret {shown(result.regret)}, bias {np.mean(result.bias):.2f}"
+        )
+
+
+def memory() -> None:
+    """64 seeds of UCRL on four rooms with its options, 2,000 episodes each."""
+    mdp, options = hj.envs.four_rooms()
+    start = time.process_time()
+    result = hj.batched(lambda key: hj.online.run(key, mdp, options, UCRL(), 2000))(seeds(64))
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
+        1 if sys.platform == "darwin" else 1024
+    )
+    print(
+        f"regret {shown(result.regret[:, -1])}; {time.process_time() - start:.0f} CPU seconds; "
+        f"the process peaked at {peak / 1e9:.2f} GB"
+    )
+
+
+PARTS: dict[str, Callable[[], None]] = {
+    part.__name__.replace("_", "-"): part
+    for part in (memory, table, overtaking, two_phase, geometric, random)
+}
+
+if __name__ == "__main__":
+    if unknown := set(sys.argv[1:]) - PARTS.keys():
+        sys.exit(f"There is no part {min(unknown)!r}. The parts are {', '.join(PARTS)}.")
+    for name in sys.argv[1:] or PARTS:
+        print(f"{name}: {PARTS[name].__doc__}", flush=True)
+        PARTS[name]()
