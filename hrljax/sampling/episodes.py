@@ -162,6 +162,6 @@ def _steps_before_terminal(terminal: Array, states: Array) -> Array:
     horizon, episode = len(states) - 1, jnp.arange(states.shape[1], dtype=np.int32)
 
     def is_live(step: Array) -> Array:
-        return (step < horizon) & ~entry(terminal, entry(states, step, episode))
+        return (step < horizon) & ~entry(terminal, states[step, episode])
 
     return count_leading(is_live, horizon + 1, episode.shape)
