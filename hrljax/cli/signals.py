@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
-from typing import NoReturn
+from typing import Any, NoReturn
 
 
 class Stopped(BaseException):
@@ -18,19 +18,32 @@ def _stop(number: int, frame: FrameType | None) -> NoReturn:
     raise Stopped(number)
 
 
+def _exit(stop: Stopped) -> NoReturn:
+    """Exit with the status that a shell gives to a death by the signal."""
+    sys.stdout.flush()
+    print(" ".join(["\nStopped.", *getattr(stop, "__notes__", [])]), file=sys.stderr, flush=True)
+    # Compiled code cannot be interrupted, and Python would wait for the thread that runs it.
+    os._exit(128 + stop.args[0])
+
+
 @contextmanager
 def stopping_on_signals() -> Iterator[None]:
-    """Unwind on a signal, then exit with the status that a shell gives to a death by it."""
+    """Unwind on a signal, then exit."""
     earlier = {number: signal.signal(number, _stop) for number in (signal.SIGINT, signal.SIGTERM)}
+    report = sys.unraisablehook
+
+    def unraisable(event: Any) -> None:
+        # Python drops an exception that is raised inside JAX's garbage-collection callback.
+        if isinstance(event.exc_value, Stopped):
+            _exit(event.exc_value)
+        report(event)
+
+    sys.unraisablehook = unraisable
     try:
         yield
     except Stopped as stop:
-        print(
-            " ".join(["\nStopped.", *getattr(stop, "__notes__", [])]), file=sys.stderr, flush=True
-        )
-        sys.stdout.flush()
-        # Compiled code cannot be interrupted, and Python would wait for the thread that runs it.
-        os._exit(128 + stop.args[0])
+        _exit(stop)
     finally:
+        sys.unraisablehook = report
         for number, handler in earlier.items():
             signal.signal(number, handler)

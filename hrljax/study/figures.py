@@ -113,7 +113,8 @@ def _curve_panels(
 def rises(results: xr.Dataset, variable: str) -> bool:
     """Whether more of a variable is better, as for a value or a lower bound on one."""
     lower = bounds(results, ["lower"])
-    return variable in lower or variable in [results[name].attrs["of"] for name in lower]
+    bounded = variable in lower or variable in [results[name].attrs["of"] for name in lower]
+    return bounded and results[variable].attrs.get("role") != "headline"
 
 
 def _held_out(curves: Callable[..., Any], table: pd.DataFrame, ax: Any) -> None:

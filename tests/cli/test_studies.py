@@ -1,0 +1,105 @@
+"""The commands for studies, as a user types them."""
+
+import subprocess
+import sys
+
+import pandas as pd
+import pytest
+from typer.testing import CliRunner
+
+from hrljax.cli import app
+from hrljax.study import builtin_studies, load_results
+from tests.study import toy
+from tests.study.fixtures import toy_kinds_and_cache  # noqa: F401
+
+
+def hrljax(*arguments, status=0):
+    result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+    assert result.exit_code == status, result.output
+    assert "\x1b" not in result.output
+    return result.output
+
+
+@pytest.fixture(scope="module")
+def study(tmp_path_factory):
+    path = tmp_path_factory.mktemp("commands") / "study.toml"
+    path.write_text(f'{toy.TEXT}[[learner]]\nname = "walker"\nlabel = "=rival"\npower = 2')
+    return path
+
+
+@pytest.fixture(scope="module")
+def out(study):
+    printed = hrljax(
+        "run", study, "-o", study.parent / "out", "--set", "replicates=8", "--chunk", 4
+    )
+    assert "Device: cpu" in printed
+    assert "Mean total by episodes" in printed
+    return study.parent / "out"
+
+
+def test_help_and_list_load_no_heavy_library():
+    code = (
+        "import sys; from hrljax.cli import app\n"
+        "for words in ('--help', 'run --help', 'list'): app(words.split(), standalone_mode=False)\n"
+        "assert not {'jax', 'pandas', 'xarray', 'matplotlib'} & set(sys.modules)"
+    )
+    printed = subprocess.run(
+        [sys.executable, "-c", code], check=True, capture_output=True, text=True
+    )
+    assert all(word in printed.stdout for word in ("--shard", "merge", "pevio", *builtin_studies()))
+
+
+def test_new_writes_a_valid_study_and_overwrites_nothing(tmp_path):
+    path = tmp_path / "mine.toml"
+    hrljax("new", path)
+    assert "valid: 4 settings" in hrljax("check", path, "--no-estimate", "--set", "episodes=[30]")
+    assert "already exists" in hrljax("new", path, "--from", "taxi", status=1)
+    assert "four_rooms" in path.read_text()
+
+
+def test_check_gives_the_grid_the_memory_and_a_time(study):
+    printed = hrljax("check", study, "--set", "replicates=4")
+    for words in (
+        "3 settings x 2 sizes x 4 replicates",
+        "=rival",
+        "Results: 192.0 B",
+        "Time: about",
+    ):
+        assert words in printed
+    assert "Working memory: 0.0" not in printed
+
+
+def test_mistakes_end_with_a_message(study, tmp_path):
+    printed = hrljax("run", study, "-o", tmp_path / "out", "--set", "learner.gian=1", status=1)
+    assert printed.startswith("Error: learner.0")
+    assert "Did you mean 'gain'" in printed
+    for command in ("status", "report", "export", "merge"):
+        assert "study.json" in hrljax(command, tmp_path, status=1)
+    assert "not the results.nc" in hrljax("report", study, status=1)
+
+
+def test_status_and_report(out):
+    assert (out / "figure.png").read_bytes().startswith(b"\x89PNG")
+    assert "State: finished\nReplicates: 8 of 8" in hrljax("status", out)
+    printed = hrljax("report", out, "--format", "pdf", "--target", 1)
+    for words in ("at its best gain", "Paired total minus that of walker", "slope", "until mean"):
+        assert words in printed
+    assert (out / "figure.pdf").read_bytes().startswith(b"%PDF")
+
+
+def test_export(out, tmp_path):
+    hrljax("export", out, "-o", tmp_path / "table.csv")
+    table, total = pd.read_csv(tmp_path / "table.csv"), load_results(out)["total"]
+    assert table["mean"].tolist() == pytest.approx(total.mean("replicate").values.ravel(), abs=1e-6)
+    assert table["learner"].iloc[-1] == "'=rival"
+    assert len(hrljax("export", out / "results.nc", "--table", "replicates").splitlines()) == 49
+    assert r"\begin{tabular}" in hrljax("export", out, "--format", "latex", "--table", "best")
+    assert "--target" in hrljax("export", out, "--table", "needed", status=1)
+    assert "xlsx" in hrljax("export", out, "-o", tmp_path / "table.xlsx", status=1)
+
+
+def test_partial_results_say_so(study, tmp_path):
+    hrljax("run", study, "-o", tmp_path, "--set", "replicates=8", "--shard", "1/2")
+    assert "Missing: shard 0/2" in hrljax("status", tmp_path)
+    assert "shard 0/2 (or 2/2) has 0 of 4" in hrljax("merge", tmp_path, status=1)
+    assert "Partial results: 4 of 8 replicates" in hrljax("export", tmp_path)

@@ -1,0 +1,42 @@
+"""Tables for terminals, spreadsheets and papers."""
+
+import csv
+import io
+
+import numpy as np
+import pytest
+
+from hrljax.study import summarise
+from hrljax.study.tables import as_csv, as_latex, as_text, readable
+from tests.study.fixtures import results_of
+
+LABELS = ["=1+1", "a_b%", "$x", "@cmd, -2", "[\\input{x}~^&#"]
+
+
+@pytest.fixture
+def table():
+    return summarise(results_of(np.full((5, 1, 2), -1 / 3), [1000], LABELS))
+
+
+def test_labels_stay_text_in_csv_and_numbers_stay_numbers(table):
+    rows = list(csv.DictReader(io.StringIO(as_csv(table))))
+    assert [row["learner"] for row in rows] == ["'=1+1", "a_b%", "$x", "'@cmd, -2", LABELS[-1]]
+    assert float(rows[0]["mean"]) == -1 / 3
+
+
+def test_labels_stay_text_in_latex(table):
+    lines = as_latex(readable(table), "two\nlines").splitlines()
+    assert lines[0].startswith("% two lines")
+    assert lines[5] == r"=1+1 & $-$0.3333 $\pm$ 0.0000 \\"
+    assert [line.split(" & ")[0] for line in lines[6:8]] == [r"a\_b\%", r"\$x"]
+    assert lines[9].startswith(
+        r"{[}\textbackslash{}input\{x\}\textasciitilde{}\textasciicircum{}\&\#"
+    )
+
+
+def test_text_rounds_to_the_interval_and_shows_failures():
+    values = [[[10.123, 12.123] * 8, [1.4e-6] * 16, [np.nan] + [1] * 15]]
+    text = as_text(readable(summarise(results_of(values, [1, 2, 3000]))))
+    assert text.splitlines()[0].split() == ["learner", "1", "2", "3,000"]
+    for cell in ("11.12 ± 0.50", "1.4e-06", "NaN [1 NaN]"):
+        assert cell in text
