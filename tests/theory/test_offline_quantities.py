@@ -48,7 +48,9 @@ def by_loops(problem):
 
 
 def test_quantities_under_vmap_match_their_definitions():
-    problems = [random_problem(seed, varying=True, clocks=2, limits=(4, 1, None)) for seed in range(4)]
+    problems = [
+        random_problem(seed, varying=True, clocks=2, limits=(4, 1, None)) for seed in range(4)
+    ]
     stacks = hj.stack([(p.mdp, p.options, p.policy) for p in problems])
     found = jax.jit(jax.vmap(theory.quantities))(*stacks)
     for number, problem in enumerate(problems):
