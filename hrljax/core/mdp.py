@@ -84,7 +84,9 @@ class MDP(Record):
         )
         limits = reward_limits(reward, paid, probability, unused, declared)
         self.reward_range = checks.stored(limits, dtype)
-        self.return_range = checks.stored(read_range("return_range", return_range, terminal), dtype)
+        self.return_range = checks.stored(
+            read_return_range(return_range, limits, terminal, horizon), dtype
+        )
         initial = read_initial(initial, states)
         if not is_concrete(allowed, terminal):  # `read_masks` could not raise
             initial = jnp.where((allowed.any(-1) | terminal).all(), initial, jnp.nan)
@@ -168,6 +170,18 @@ def read_range(name: str, limits: Any, terminal: Table) -> Table:
         high = limits[1]
     widened = xp.stack([xp.minimum(low, 0), xp.maximum(high, 0)])
     return xp.where(terminal.any(), widened, xp.stack([low, high]))
+
+
+def read_return_range(limits: Any, reward_range: Table, terminal: Table, horizon: int) -> Table:
+    """`read_range`, and a check that the returns from the first and last steps can lie within."""
+    limits = read_range("return_range", limits, terminal)
+    xp = checks.namespace(limits, reward_range)
+    low, high = reward_range
+    slack = 1e-6 * xp.maximum(abs(low), abs(high)) * horizon
+    reachable = xp.minimum(high, horizon * high) + slack, xp.maximum(low, horizon * low) - slack
+    ok = xp.stack([limits[0] <= reachable[0], limits[1] >= reachable[1]])
+    fault = "is {}, which the rewards cannot meet: it must hold from every step, the last one too"
+    return checks.checked("return_range", ["end"], ok, limits, fault)
 
 
 def _read_transition(transition: Any, horizon: int) -> tuple[Table | None, Table]:

@@ -9,8 +9,9 @@ from jax import Array
 
 from hrljax.core import checks
 from hrljax.core.arrays import is_concrete
+from hrljax.core.checks import Table
 from hrljax.core.compatibility import check_options, check_sizes
-from hrljax.core.mdp import MDP, read_initial, read_masks, read_range
+from hrljax.core.mdp import MDP, read_initial, read_masks, read_range, read_return_range
 from hrljax.core.options import Options
 from hrljax.core.record import Record, one_line
 from hrljax.core.rewards import FixedReward
@@ -61,9 +62,13 @@ class Task(Record):
         allowed, terminal = read_masks(allowed, terminal, states, actions)
         dtype = checks.float_type()
         self.options = options
-        self.initial = checks.stored(read_initial(initial, states), dtype)
-        self.reward_range = checks.stored(read_range("reward_range", reward_range, terminal), dtype)
-        self.return_range = checks.stored(read_range("return_range", return_range, terminal), dtype)
+        initial = read_initial(initial, states)
+        _check_starts(options, initial, allowed, terminal)
+        reward_range = read_range("reward_range", reward_range, terminal)
+        return_range = read_return_range(return_range, reward_range, terminal, self.horizon)
+        self.initial = checks.stored(initial, dtype)
+        self.reward_range = checks.stored(reward_range, dtype)
+        self.return_range = checks.stored(return_range, dtype)
         self.allowed = checks.stored(allowed, bool)
         self.terminal = checks.stored(terminal, bool)
         self.discount = checks.stored(1, dtype)
@@ -129,3 +134,18 @@ class Task(Record):
             actions=self.num_actions,
             horizon=self.horizon,
         )
+
+
+def _check_starts(options: Options, initial: Table, allowed: Table, terminal: Table) -> None:
+    """The faults of an option set that show without the dynamics."""
+    if not is_concrete(options, initial, allowed, terminal):
+        return
+    startable = np.asarray(options.initiation) & ~terminal[:, None]
+    ok = startable[0].any(-1) | terminal | (initial == 0)
+    checks.require("initial", ["state"], ok, initial, "is {}, but no option can start there")
+    if not allowed.all():
+        first = np.asarray(options.policy)[:, 0]
+        first = first * (startable if len(first) > 1 else startable.any(0))[..., None]
+        ok = (first == 0) | allowed[:, None]
+        axes = ("step", "state", "option", "action")
+        checks.require("policy", axes, ok, first, "is {}, but that action is not allowed")

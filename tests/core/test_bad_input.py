@@ -65,6 +65,13 @@ CASES = {
         reward=hj.Bernoulli(STOPS), reward_range=(0, 0.5)
     ),
     "return_range has the lower end 2": lambda: mdp(return_range=(2, 1)),
+    "return_range[0] (end 0) is 6, which the rewards cannot": lambda: mdp(return_range=(6, 20)),
+    "initial[2] (state 2) is 1, but no option": lambda: hj.Task(
+        options(initiation=NONE_IN_2), 2, 4, reward_range=(0, 1)
+    ),
+    "(state 2, option 0, action 1) is 0.5, but that action": lambda: hj.Task(
+        options(), 0, 4, reward_range=(0, 1), allowed=NOT_IN_2
+    ),
     "initial is 3": lambda: mdp(initial=3),
     "initial is 0.5": lambda: mdp(initial=0.5),
     "initial sums to 3": lambda: mdp(initial=[1, 1, 1]),
