@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from hrljax import __version__
-from hrljax.cli import logs, results, solving, studies
+from hrljax.cli import discovering, logs, results, solving, studies
 from hrljax.cli.signals import stopping_on_signals
 
 COMMANDS: dict[str, Callable[..., None]] = {
@@ -24,6 +24,7 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "solve": solving.solve,
     "fit": logs.fit,
     "evaluate": logs.evaluate,
+    "discover": discovering.discover,
 }
 
 app = typer.Typer(

@@ -8,6 +8,8 @@ from .certified import from_data as from_data
 from .gradient import Discovery as Discovery
 from .gradient import DivergenceError as DivergenceError
 from .gradient import by_gradient as by_gradient
+from .logs import LogDiscovery as LogDiscovery
+from .logs import from_log as from_log
 from .objective import Logits as Logits
 from .reports import OptionReport as OptionReport
 from .reports import Rounding as Rounding

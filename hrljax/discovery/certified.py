@@ -31,14 +31,17 @@ class CertifiedDiscovery(eqx.Module):
         search: the search. Its history holds lower bounds on `value - cost * decisions`.
         fit: the best pessimistic policy over the options. If `fit.certified`, it is worth at least
             `fit.value` with chance `1 - delta`.
-        flat_value: the same bound for primitive actions, which is never lower.
+        flat: the same for primitive actions, whose bound is never lower.
         cost: the price of a decision that was used.
+        learned_nothing: whether the search saw no way, even with primitive actions, to beat the
+            least possible return by a thousandth of the range of returns.
     """
 
     search: Discovery
     fit: Fit
-    flat_value: Array
+    flat: Fit
     cost: Array
+    learned_nothing: Array
 
     @property
     def options(self) -> Options:
@@ -116,7 +119,9 @@ def from_data(
     history = found.history * unit + problem.charging(cost).floor[0]
     found = replace(found, history=history)
     fit = learner.fit(task.with_fields(options=found.options), counts)
-    return CertifiedDiscovery(found, fit, learner.fit(task, counts).value, cost)
+    floor, ceil = problem.model.task.return_limits()
+    nothing = problem.gain <= 1e-3 * (ceil[0] - floor[0])
+    return CertifiedDiscovery(found, fit, learner.fit(task, counts), cost, nothing)
 
 
 class CautiousTasks(eqx.Module):
@@ -128,18 +133,18 @@ class CautiousTasks(eqx.Module):
     Attributes:
         model: the dynamics and the limits.
         rewards: `[T, H or 1, S, A]`, each task's `least_reward`.
-        unit: the mean of what primitive actions are guaranteed above the floor, or 1 if nothing.
+        gain: the mean of what primitive actions are guaranteed above the floor.
     """
 
     model: CautiousModel
     rewards: Array
-    unit: Array
+    gain: Array
 
     @classmethod
     def of(cls, model: CautiousModel, rewards: Any = None) -> "CautiousTasks":
         """The model's own task, or those with the given `[T, S, A]` rewards."""
         if rewards is None:
-            return _with_unit(model, model.least_reward[None])
+            return _with_gain(model, model.least_reward[None])
         task = model.task
         axes = {"task": None, "state": task.num_states, "action": task.num_actions}
         rewards = checks.shaped("rewards", rewards, **axes).astype(task.dtype)
@@ -148,11 +153,16 @@ class CautiousTasks(eqx.Module):
         low, high = rewards.min(initial=0), rewards.max(initial=0)
         unlimited = jnp.array([-jnp.inf, jnp.inf])
         task = task.with_fields(reward_range=jnp.stack([low, high]), return_range=unlimited)
-        return _with_unit(replace(model, task=task), (rewards - low)[:, None])
+        return _with_gain(replace(model, task=task), (rewards - low)[:, None])
 
     @property
     def horizon(self) -> int:
         return self.model.task.horizon
+
+    @property
+    def unit(self) -> Array:
+        # Further down, the squares in the derivative of a quotient would underflow.
+        return jnp.where(self.gain > 1e-140, self.gain, 1)
 
     def charging(self, cost: Array) -> CautiousModel:
         """The model with its floor lowered by `cost` a step, since it cuts values off there."""
@@ -184,16 +194,14 @@ class CautiousTasks(eqx.Module):
 
 
 @jax.jit
-def _with_unit(model: CautiousModel, rewards: Array) -> CautiousTasks:
+def _with_gain(model: CautiousModel, rewards: Array) -> CautiousTasks:
     flat = model.task.options
 
     def guaranteed(reward: Array) -> Array:
         gains, _ = replace(model, least_reward=reward).run(flat, best_available(flat))
         return contract("s,s->", model.task.initial, gains[0])
 
-    gain = jax.vmap(guaranteed)(rewards).mean()
-    # Further down, the squares in the derivative of a quotient would underflow.
-    return CautiousTasks(model, rewards, jnp.where(gain > 1e-140, gain, 1))
+    return CautiousTasks(model, rewards, jax.vmap(guaranteed)(rewards).mean())
 
 
 @jax.jit

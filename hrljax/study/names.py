@@ -3,12 +3,14 @@
 KINDS = {
     "offline": "hrljax.study.offline",
     "online": "hrljax.study.online",
+    "discovery": "hrljax.study.discovery",
 }
 
 NAMES = {
     "environment": {
         "four_rooms": "hrljax.envs:four_rooms",
         "sutton_rooms": "hrljax.envs:sutton_rooms",
+        "held_out_room": "hrljax.envs:held_out_room",
         "river": "hrljax.envs:river",
         "taxi": "hrljax.envs:taxi",
         "icu_sepsis": "hrljax.envs:icu_sepsis",
@@ -23,6 +25,11 @@ NAMES = {
         "primitive": "hrljax.study.adapters:primitive",
         "file": "hrljax.study.adapters:saved_options",
         "repeat": "hrljax.envs:repeat_options",
+        "environment": "hrljax.study.option_sets:environment",
+        "gradient": "hrljax.study.option_sets:gradient",
+        "eigen": "hrljax.study.option_sets:eigen",
+        "covering": "hrljax.study.option_sets:covering",
+        "bottleneck": "hrljax.study.option_sets:bottleneck",
     },
     "behaviour": {
         "uniform": "hrljax.behaviours:uniform",
@@ -48,4 +55,7 @@ NAMES = {
         "river_subtasks": "hrljax.envs:river_subtasks",
         "four_rooms_subtasks": "hrljax.envs:four_rooms_subtasks",
     },
+}
+NAMES["discovery"] = NAMES["offline"] | {
+    name: NAMES["online"][name] for name in ("ucrl", "ucbvi", "posterior_sampling", "q_learning")
 }

@@ -39,10 +39,10 @@ def test_certificates_cover_and_are_not_vacuous(mdp):
     found, truth = jax.device_get(replicate(keys, data))
     assert found.fit.certified.all()
     assert (found.fit.value > truth).sum() <= stats.binom.ppf(0.99, REPLICATES, DELTA)
-    assert (found.fit.value <= found.flat_value + 1e-12).all()
+    assert (found.fit.value <= found.flat.value + 1e-12).all()
     # An episode makes at least one decision, and the history has paid for it.
     assert (found.history[:, -1] <= found.fit.value - found.cost + 1e-3).all()
-    gain, flat_gain = found.fit.value + 5, found.flat_value + 5
+    gain, flat_gain = found.fit.value + 5, found.flat.value + 5
     assert (gain > 0.9 * flat_gain).all()
     assert (gain[sizes == 3000] > 0.6 * (truth[sizes == 3000] + 5)).all()
 

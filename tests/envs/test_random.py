@@ -10,7 +10,7 @@ import hrljax as hj
 
 def many(build, **arguments):
     draw = jax.vmap(lambda key: build(key, 5, 2, 3, **arguments))
-    return jax.device_get(jax.jit(lambda: draw(jax.random.split(jax.random.key(0), 300)))())
+    return jax.device_get(jax.jit(draw)(jax.random.split(jax.random.key(0), 300)))
 
 
 @pytest.mark.parametrize("concentration", [None, 0.3])
