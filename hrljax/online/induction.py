@@ -12,6 +12,7 @@ from jax import Array
 from hrljax.core import Policy, Task
 from hrljax.core.arrays import at_step, contract, near_best
 from hrljax.online.support import Grid, Support
+from hrljax.online.tables import computed_once
 
 # The value of an option that has not been tried. It beats any other, and arithmetic on it is safe.
 UNTRIED = 1e30
@@ -75,6 +76,7 @@ def backward_induction(
             top = jnp.where(stops, window[:1, None], -jnp.inf).max(-1)
         tops = jnp.concatenate([top[None], tops])
         best = jnp.maximum((tops + reaches).max((0, 1)), ends)
+        best = computed_once(best) if grid.lags > 1 else best
         q = backup(Future(position, window.ravel(), best), reward, inputs)
         value = _capped_max(q, cap)
         return (jnp.concatenate([value[None], window[:-1]]), tops[:-1]), q

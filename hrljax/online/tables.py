@@ -51,6 +51,11 @@ def parts(table: Array, row: Array | int) -> list[Array]:
     return [part.reshape(table.shape[2:]) for part in slices]
 
 
+def computed_once(table: Array) -> Array:
+    """The same floats. XLA would work a cheap result out again at every use, but not a quotient."""
+    return table / jnp.where(jnp.isnan(table), table, 1)
+
+
 def has_short_rows(table: Array) -> bool:
     """Whether to add to a table with `in_rows` rather than with a scatter."""
     return math.prod(table.shape[1:]) <= _FEW_TO_ADD
