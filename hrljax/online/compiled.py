@@ -49,6 +49,18 @@ class Run(eqx.Module):
         return one_line(self, tuple(batch), **shown, recorded=recorded)
 
 
+class _Attributes(eqx.Module):
+    """A learner that is not a pytree, as it is now. Its identity would not show a later change."""
+
+    kind: type = eqx.field(static=True)
+    values: dict[str, Any]
+
+    def restored(self) -> Any:
+        learner = object.__new__(self.kind)
+        vars(learner).update(self.values)
+        return learner
+
+
 def advance(
     key: Array,
     mdp: MDP,
@@ -68,6 +80,8 @@ def advance(
     learner = jax.tree.map(
         lambda x: checks.stored(x, task.dtype) if isinstance(x, float) else x, learner
     )
+    if jax.tree_util.all_leaves([learner]) and hasattr(learner, "__dict__"):
+        learner = _Attributes(type(learner), dict(vars(learner)))
     known = answers(mdp, task, state.grid)
     return _advance(key, mdp, task, learner, state, known, count, record_at, size)
 
@@ -97,7 +111,8 @@ def _advance(
     arrays, settings = eqx.partition(learner, eqx.is_array)
 
     def loop(arrays: Any, *given: Any) -> tuple[RunState, Array]:
-        return _loop(size, eqx.combine(arrays, settings), *given)
+        whole = eqx.combine(arrays, settings)
+        return _loop(size, whole.restored() if isinstance(whole, _Attributes) else whole, *given)
 
     small = isinstance(learner, ModelBased) and has_short_rows(start.learner.outcomes.count)
     world_key, learner_key = jax.random.split(key)

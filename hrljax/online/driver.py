@@ -55,13 +55,18 @@ def run(
     record_at = read_record_at(record_at, episodes, mdp.dtype)
     state = prepare(mdp, task, learner, episodes, state=state, budget=budget)
     result = advance(key, mdp, task, learner, state, episodes, record_at)
-    if is_concrete(result.regret) and np.isnan(result.state.regret.total):
+    check_outcome(result, learner)
+    return result
+
+
+def check_outcome(result: Run, learner: OnlineLearner) -> None:
+    """Raise, with the cause, if a concrete run ended in NaN."""
+    if is_concrete(result.state.regret) and np.isnan(result.state.regret.total):
         check_intact(result.state.learner)
         raise ValueError(
             f"{type(learner).__name__}.policy gave a choice that is not a distribution over the "
             "options that can start: hrljax.testing.check_online_learner shows where"
         )
-    return result
 
 
 def prepare(
@@ -86,9 +91,8 @@ def prepare(
     if np.ndim(played):
         raise ValueError("state is a stack: map over it with hrljax.batched or jax.vmap")
     pools = isinstance(learner, ModelBased) and learner.pool
-    if max(total, int(played) + episodes) > (
-        most := MOST_EPISODES // (task.horizon if pools else 1)
-    ):
+    most = MOST_EPISODES // (task.horizon if pools else 1)
+    if max(total, int(played) + episodes) > most:
         raise ValueError(f"a run has at most {most:,} episodes, because its counts are int32")
 
     grid = grid or grid_of(task.options, task.horizon)
@@ -127,11 +131,8 @@ def read_record_at(record_at: Any, episodes: int, dtype: np.dtype) -> Array | No
 def _check_same_problem(task: Task, state: RunState) -> None:
     """Raise if the state's tables cannot hold this task's runs."""
     old, new = state.grid, grid_of(task.options, task.horizon)
-    fits = (old.horizon, *state.choice.shape[1:]) == (
-        task.horizon,
-        task.num_states,
-        task.num_options,
-    )
+    sizes = task.num_states, task.num_options
+    fits = old.horizon == task.horizon and state.choice.shape[1:] == sizes
     if is_concrete(task.options):
         fits &= new.stride % old.stride == 0 and new.lags * new.stride <= old.lags * old.stride
     if not fits:

@@ -5,6 +5,7 @@ from typing import Any, ClassVar, Protocol
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from hrljax.core import Episodes, Policy, Task
@@ -19,6 +20,9 @@ from hrljax.online.statistics import (
     empty_statistics,
     pooled_positions,
 )
+from hrljax.online.support import support_of
+
+_support = jax.jit(support_of, static_argnums=1)
 
 
 class OnlineLearner(Protocol):
@@ -109,21 +113,27 @@ class ModelBased(eqx.Module):
         if not isinstance(state, Statistics):
             raise ValueError(f"state holds a {type(state).__name__}, not a learner's statistics")
         options, states = state.support.stops.shape[-2:]
+        longest = task.options.longest_duration(task.horizon)
         pools = self.pool and pooled_positions(task, state.grid) > 1
         for what, found, needed in (
             ("horizon", state.grid.horizon, task.horizon),
             ("states", states, task.num_states),
             ("options", options, task.num_options),
-            (
-                "durations",
-                state.support.sizes.shape[1],
-                task.options.longest_duration(task.horizon),
-            ),
+            ("durations", state.support.sizes.shape[1], longest),
             ("pool", state.pooled > 1, pools),
             ("lazy", state.planned_count is not None, self.lazy),
         ):
             if found != needed:
                 raise ValueError(f"state was made with {what}={found}, but this run has {needed}")
+        if is_concrete(task, state.support):
+            with jax.ensure_compile_time_eval():
+                pairs = zip(
+                    *map(jax.tree.leaves, (state.support, _support(task, state.grid))), strict=True
+                )
+            if not all(np.array_equal(old, new) for old, new in pairs):
+                raise ValueError(
+                    "state was made with other stopping rules, initiation sets or reward limits"
+                )
         if self.needs_outcome_rewards and state.outcomes.reward is None:
             raise ValueError("state lacks the rewards by outcome that the Bernstein bonus needs")
 
@@ -164,9 +174,7 @@ def one_of(name: str, value: Any, choices: tuple[Any, ...]) -> Any:
 
 @jax.jit
 def _plan(learner: ModelBased, task: Task, state: Statistics, key: Any) -> Plan:
-    # Every estimate depends on the mean reward, and then so does the policy.
-    spoiled = jnp.where(state.intact, state.reward.total, jnp.nan)
-    return learner._plan(task, eqx.tree_at(lambda s: s.reward.total, state, spoiled), key)
+    return learner._plan(task, state, key)
 
 
 # Inlined, so that a loop around it can see which tables never change.

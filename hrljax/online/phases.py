@@ -14,7 +14,7 @@ from hrljax.core.arrays import is_concrete
 from hrljax.core.compatibility import check_options, check_single
 from hrljax.core.subtasks import Subtask, options_from
 from hrljax.online.compiled import Run, advance
-from hrljax.online.driver import prepare, read_record_at
+from hrljax.online.driver import check_outcome, prepare, read_record_at
 from hrljax.online.learner import ModelBased, OnlineLearner, one_of
 from hrljax.online.ucbvi import empirical_plan
 from hrljax.online.ucrl import UCRL
@@ -85,7 +85,9 @@ def two_phase(
     if record_at is None:
         record_at = checks.stored(np.arange(1, episodes + 1), np.int32)
     learners = _or_ucrl(subtask_learner), _or_ucrl(learner)
-    return both_phases(key, mdp, subtasks, *learners, output, each, episodes, record_at, episodes)
+    result = both_phases(key, mdp, subtasks, *learners, output, each, episodes, record_at, episodes)
+    check_outcome(result.second_phase, learners[1])
+    return result
 
 
 def learn_options(

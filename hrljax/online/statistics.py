@@ -19,7 +19,7 @@ from hrljax.online.experience import runs_of
 from hrljax.online.outcomes import DenseOutcomes, ListOutcomes, Outcomes, Sightings, SlotOutcomes
 from hrljax.online.sums import Sum
 from hrljax.online.support import Grid, Support, grid_of, most_outcomes, support_of
-from hrljax.online.tables import has_short_rows, in_rows
+from hrljax.online.tables import computed_once, has_short_rows, in_rows
 
 # A row of up to this many counts is read whole faster than a list of its nonzero entries.
 _SMALL_ROW = 16_384
@@ -45,7 +45,8 @@ class Statistics(Record):
     """The state of a model-based learner.
 
     Tables are `[T, O * S]`: a row for each step at which an option can start, except that the
-    pooled steps share the first. `visits` and `mean_reward` give them as `[H, S, O]`.
+    pooled steps share the first. `visits` and `mean_reward` give them as `[H, S, O]`. Rewards are
+    summed as their excess over the least possible, so that no offset can swamp their variance.
     """
 
     count: Array
@@ -76,7 +77,10 @@ class Statistics(Record):
         share = 1 / jnp.maximum(visits, 1)
         mean = self.reward.total * share
         variance = jnp.maximum(self.squared_reward.total * share - mean**2, 0)
-        return self.at_positions(visits), self.at_positions(mean), self.at_positions(variance)
+        visits, mean, variance = map(self.at_positions, (visits, mean, variance))
+        mean = jnp.where(visits > 0, mean + self.support.least[..., None], 0)
+        # Every estimate depends on the mean, so a plan from incomplete counts is NaN.
+        return visits, jnp.where(self.intact, mean, jnp.nan), variance
 
     @property
     def visits(self) -> Array:
@@ -129,7 +133,10 @@ def count_episode(task: Task, statistics: Statistics, episode: Episodes) -> Stat
     runs = runs_of(task, statistics.grid, episode)
     cell = runs.option * task.num_states + runs.state
     column = runs.lag * task.num_states + runs.arrival
-    times, paid = runs.started.astype(np.int32), jnp.where(runs.started, runs.reward, 0)
+    chosen = runs.option[:, None] == np.arange(task.num_options, dtype=np.int32)[None]
+    least = jnp.where(chosen, statistics.support.least, 0).sum(1)
+    times, paid = runs.started.astype(np.int32), jnp.where(runs.started, runs.reward - least, 0)
+    paid = computed_once(paid)
     seen = Sightings(jnp.asarray(statistics.rows), cell, column, times, paid, statistics.pooled > 1)
     outcomes, fits = statistics.outcomes.add(seen)
     count, planned, stale = statistics.count, statistics.planned_count, statistics.stale

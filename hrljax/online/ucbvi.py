@@ -11,7 +11,7 @@ from jax import Array
 from hrljax.confidence import radii
 from hrljax.core import Task, checks
 from hrljax.online.induction import UNTRIED, Future, Plan, backward_induction
-from hrljax.online.learner import ModelBased, one_of
+from hrljax.online.learner import ModelBased, check_intact, one_of
 from hrljax.online.samples import Samples
 from hrljax.online.statistics import Statistics
 
@@ -80,12 +80,17 @@ class UCBVI(ModelBased):
         return backward_induction(task, grid, support, backup, reward, tables, visits, scale >= 1)
 
 
-@jax.jit
 def empirical_plan(task: Task, state: Statistics) -> Plan:
     """The best policy of the empirical model, with Q = 0 for what was never tried.
 
     Ties go to the option tried most.
     """
+    check_intact(state)
+    return _empirical_plan(task, state)
+
+
+@jax.jit
+def _empirical_plan(task: Task, state: Statistics) -> Plan:
     visits, mean, _ = state.moments()
 
     def backup(future: Future, reward: Array, tables: tuple[Array, ...]) -> Array:

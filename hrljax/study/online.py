@@ -23,6 +23,7 @@ VARIABLES = {
     "plans": Variable("policies made in the whole run"),
     "subtask_regret": Variable("regret of the episodes spent on subtasks"),
     "bias_regret": Variable("regret from the bias of the learned options"),
+    "learning_regret": Variable("regret of the second phase, over the learned options"),
     "subtask_episodes": Variable("episodes given to each subtask"),
     "most_decisions": Variable("d, the most decisions per episode"),
     "duration_scale": Variable("T-bar, the greatest root mean square duration"),

@@ -20,7 +20,7 @@ class TwoPhase(eqx.Module):
     """The settings of `hrljax.online.two_phase`. It learns its own options, not the study's.
 
     Its first phase depends on the whole budget, so each of a study's `episodes` is a run of its
-    own, and `regret` is that of the second phase against the options that the run learned.
+    own. It is given no options, so its `regret` is against the flat optimum.
     """
 
     subtasks: Sequence[Subtask]
@@ -34,6 +34,7 @@ class TwoPhase(eqx.Module):
         "bias",
         "subtask_regret",
         "bias_regret",
+        "learning_regret",
         "subtask_episodes",
     )
 
@@ -55,7 +56,8 @@ class TwoPhase(eqx.Module):
                 key, mdp, subtasks, *learners, self.output, each, total, total[None], budgets[-1]
             )
             return {
-                "regret": result.learning_regret,
+                "regret": result.flat_regret[0],
+                "learning_regret": result.learning_regret,
                 "flat_regret": result.flat_regret[0],
                 "bias": result.bias,
                 "subtask_regret": result.subtask_regret,

@@ -1,5 +1,7 @@
 """The driver: exact regret, continuation, and the same results however it is called."""
 
+import dataclasses
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -74,3 +76,28 @@ def test_a_continued_run_equals_one_long_run_and_traced_options_agree():
     keys, problems = jnp.stack([KEY, jax.random.key(1)]), hj.stack([(mdp, options), other])
     together = jax.jit(jax.vmap(regret))(keys, *problems, jnp.array([0.3, 1.0]))
     np.testing.assert_allclose(together, [whole.regret, regret(keys[1], *other, 1.0)], rtol=1e-10)
+
+
+@dataclasses.dataclass
+class Coin:
+    """Neither a pytree nor hashable."""
+
+    chance: np.ndarray
+
+    def init(self, task):
+        return ()
+
+    def policy(self, task, state, key):
+        return jnp.stack([1 - self.chance, self.chance])[None]
+
+    def update(self, task, state, episode):
+        return state
+
+
+def test_a_plain_learner_is_read_afresh_and_an_invalid_policy_is_an_error():
+    mdp, coin = hj.MDP(np.ones((1, 2, 1)), [[1.0, 0.0]], 0, horizon=1), Coin(np.array(0.5))
+    assert run(KEY, mdp, None, coin, 4).regret[-1] == 2
+    coin.chance = np.array(0.25)
+    assert run(KEY, mdp, None, coin, 4).regret[-1] == 1
+    with pytest.raises(ValueError, match="not a distribution"):
+        run(KEY, mdp, None, Coin(np.array(1.5)), 4)

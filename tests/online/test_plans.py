@@ -88,3 +88,13 @@ def test_ties_go_to_the_option_tried_least():
         )
     assert chosen == [0, 1, 2, 0, 1, 2, 0]
     assert plan.certified
+
+
+def test_an_offset_does_not_swamp_the_variance_in_float32(float32):
+    task = hj.Task(hj.Options.primitive([[True]]), 0, 1, reward_range=(3000, 3001))
+    rewards = 3000.0 + np.arange(1000)[:, None] % 2
+    episodes = hj.Episodes(np.zeros((1000, 2), int), np.zeros((1000, 1), int), rewards)
+    moments = jax.jit(lambda state: state.moments())(
+        UCRL().update(task, UCRL().init(task), episodes)
+    )
+    np.testing.assert_allclose(np.ravel(moments), [1000, 3000.5, 0.25], rtol=1e-6)

@@ -17,9 +17,9 @@ DISCOUNTED = hj.MDP(EVEN, PAID, 0, 6, discount=0.9)
 TIMED = hj.Options(np.full((6, 3, 1, 2), 0.5), np.ones((3, 1)))
 
 
-def continued(first, then):
+def continued(first, then, options=OPTIONS):
     state = prepare(MDP, hj.Task.of(MDP, OPTIONS), first, 5)
-    return run(KEY, MDP, OPTIONS, then, 5, state=state)
+    return run(KEY, MDP, options, then, 5, state=state)
 
 
 @pytest.mark.parametrize(
@@ -39,6 +39,8 @@ def continued(first, then):
         (lambda: continued(UCRL(), UCRL(pool=True)), "made with pool=False"),
         (lambda: continued(UCRL(), UCBVI(bonus="bernstein")), "rewards by outcome"),
         (lambda: continued(QLearning(), UCRL()), "holds a QTable"),
+        (lambda: continued(QLearning(), QLearning(), None), "other options"),
+        (lambda: continued(UCRL(), UCRL(), hj.envs.repeat_options(MDP, 2)), "other stopping rules"),
         (lambda: UCRL(radius="l2"), "radius is 'l2'"),
         (lambda: UCRL(scale=-1), "scale is -1"),
         (lambda: Subtask([0, 0, 0], 2), "region is empty"),
