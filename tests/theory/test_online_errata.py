@@ -50,8 +50,9 @@ def test_lemma_6_5_is_false_for_the_realised_count():
     def exceeds(bound):
         return at_least[int(bound)]
 
-    # The lemma counts completed options, and the last decision's is nearly always cut short.
-    assert exceeds(theory.paper_decision_bound(**sizes) + 1) == pytest.approx(0.139, abs=0.004)
+    paper = theory.paper_decision_bound(**sizes)
+    assert exceeds(paper) == pytest.approx(0.139, abs=0.001)
+    assert exceeds(paper + 1) > 0.13  # even if the option that is cut short is not counted
     valid = theory.decision_bound(**sizes)
     assert exceeds(valid.realised) < 0.05
     assert at_least.sum() <= valid.expected
