@@ -133,14 +133,17 @@ def test_every_one_of_a_trillion_episodes_is_counted_at_every_step():
     assert_array_equal(spoiled, sizes < 0)  # a traced size cannot raise
 
 
-def test_a_float32_model_under_vmap_has_the_right_variance():
+def test_one_step_options_and_bernoulli_rewards_in_float32_under_vmap():
     problem = random_problem(3, varying=True, limits=1, rewards="bernoulli")
     narrow = jax.tree.map(
         lambda x: np.asarray(x, np.float32 if x.dtype == float else x.dtype),
         (problem.mdp, problem.policy),
     )
-    sample = jax.jit(jax.vmap(lambda key, size: hj.sample_counts(key, *narrow, size)))
-    check_action_counts(problem, jax.device_get(sample(KEYS, SIZES)))
+    sample = jax.jit(jax.vmap(hj.sample_counts, (0, None, None, None)))
+    counts = jax.device_get(sample(KEYS[:40], *narrow, HUGE))
+    taken = oracles.occupancies(problem)[2]
+    assert_standard_normal(counts.outcomes, HUGE, taken[..., None] * problem.transition)
+    assert_standard_normal(counts.reward_sum, HUGE, taken * problem.reward)
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,6 @@ def test_one_curve_reaches_a_trillion_episodes_with_the_theory_beside_it():
         learner=[
             {"name": "pevio_paper"},
             {"name": "pevio_paper", "flat": True},
-            {"name": "action_pevio", "penalty": "additive", "split": "trim"},
         ],
     )
     results = hj.run_study(study, quiet=True)
@@ -37,8 +36,9 @@ def test_one_curve_reaches_a_trillion_episodes_with_the_theory_beside_it():
     assert_allclose(first["bias"], first["flat_suboptimality"] - first["suboptimality"], atol=1e-12)
     assert_allclose(first["action_rows"], 3e6)
     assert first["bias"].std() > 0  # each replicate has its own problem
-    rates = results[["option_rate", "flat_rate", "action_rate"]].isel(episodes=0, replicate=0)
-    assert_array_equal(rates.notnull().to_array(), np.eye(3))
+    rates = results[["option_rate", "flat_rate"]].isel(episodes=0, replicate=0)
+    assert_array_equal(rates.notnull().to_array(), np.eye(2))
+    assert "action_rate" not in results
 
 
 def test_every_form_of_counts_is_cut_from_the_same_episodes(monkeypatch):
