@@ -111,5 +111,5 @@ def _obstacle(problem: LogProblem, fresh: np.ndarray | None) -> str | None:
             "the log or the horizon cuts some options off, and leaving them out favours short ones"
         )
     if fresh is None:
-        return "a log of option decisions bounds only a policy that was chosen without it"
+        return "option decisions bound only a policy that was chosen without them"
     return None

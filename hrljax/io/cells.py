@@ -33,7 +33,7 @@ class Coded(NamedTuple):
     @classmethod
     def of(cls, column: pd.Series) -> "Coded":
         if column.dtype == SHORT_TEXT:
-            codes, words = pd.factorize(column.to_numpy().view(np.uint64), size_hint=1 << 14)
+            codes, words = _factorize_runs(column.to_numpy().view(np.uint64))
             values = [word.decode() for word in words.view(SHORT_TEXT).tolist()]
         else:
             codes, values = pd.factorize(column)
@@ -50,6 +50,16 @@ class Coded(NamedTuple):
     def first_row(self, marked: Any) -> int:
         """The first row whose value is marked."""
         return int(self.spread(marked, False).argmax())
+
+
+def _factorize_runs(words: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """`pd.factorize`, which reads a run of equal cells once if runs are long, as episodes are."""
+    changes = np.append(True, words[1:] != words[:-1])
+    if 4 * np.count_nonzero(changes) > len(words):
+        return pd.factorize(words, size_hint=1 << 14)
+    starts = np.flatnonzero(changes)
+    codes, distinct = pd.factorize(words[starts])
+    return np.repeat(codes, np.diff(starts, append=len(words))), distinct
 
 
 def as_text(values: Sequence[Any] | np.ndarray) -> pd.Series:
@@ -138,8 +148,9 @@ def label_keys(text: pd.Series) -> pd.Series:
     Unicode forms are unified, `7.0` is `7`, and outer spaces are dropped unless their position
     tells labels apart, as it does in the boards `"X  "` and `" X "`.
     """
-    if text.str.contains(r"[^ -~]").any():
-        text = text.str.normalize("NFC")
+    if not text.str.contains(r"[^!-\-/-~]").any():  # plain ASCII, with no space or point
+        return text
+    text = text.str.normalize("NFC")
     stripped = text.str.rstrip("\0").str.strip()
     if (stripped != text).any():
         shapes = pd.DataFrame({"core": stripped, "width": text.str.len()})[~text.duplicated()]

@@ -46,6 +46,10 @@ def task_of(
     states = -(-(len(log.states) + 2) // unit) * unit
     if options is not None:
         check_sizes(options, horizon, options.num_states, options.num_actions)
+    if log.arrival.min() > horizon:
+        raise ValueError(
+            f"no option in {log.origin.name} ends within {horizon} steps: raise --horizon"
+        )
     _require_room(log, horizon, states, options)
     if log.has_options and options is not None:
         step = np.minimum(log.step, len(options.initiation) - 1)

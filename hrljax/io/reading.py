@@ -1,6 +1,7 @@
 """`read_log`: from a table of decisions to a checked `Log`."""
 
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -132,12 +133,14 @@ def _number(table: Table, choice: str) -> tuple[Columns, np.ndarray, np.ndarray]
     """The columns with labels and counts as integers, then the state and the action labels."""
     rows, origin = table.columns, table.origin
     visited = [rows[role] for role in ("state", "next_state") if role in rows]
-    *codes, states = cells.number_labels(*visited)
+    groups = visited, [rows.pop(choice)], *([[rows["episode"]]] if "episode" in rows else [])
+    with ThreadPoolExecutor() as pool:
+        numbered = list(pool.map(lambda columns: cells.number_labels(*columns), groups))
+    (*codes, states), (rows["action"], actions) = numbered[:2]
     rows |= zip(("state", "next_state"), codes, strict=False)
     origin.require("state", rows["state"] != EMPTY, _BLANK)
-    rows["action"], actions = cells.number_labels(rows.pop(choice))
     if "episode" in rows:
-        rows["episode"] = cells.number_labels(rows["episode"])[0]
+        rows["episode"] = numbered[2][0]
         origin.require("episode", rows["episode"] != EMPTY, "the cell is empty: fill it in")
     for role, least in (("step", 0), ("duration", 1)):
         if role in rows:

@@ -268,8 +268,8 @@ def _explained(path: Path, encoding: str) -> Iterator[None]:
             yield
     except UnicodeError:
         raise ValueError(
-            f"{path} is not {encoding} text: name its encoding, as in --encoding cp1252 or "
-            "--encoding utf-16"
+            f"{path} is not {encoding} text: name its encoding, such as cp1252 or utf-16, with "
+            "--encoding (or --policy-encoding, for a policy)"
         ) from None
     except (pd.errors.ParserError, csv.Error) as error:
         if long := re.search(r"fields in line (\d+)", str(error)):

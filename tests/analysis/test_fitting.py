@@ -138,7 +138,7 @@ def test_a_log_of_option_decisions_is_certified_unless_an_option_was_cut_off():
     )
     assert "cuts some options off" in fit(cut, reward_range=(0, 1), scale=0.03).summary.no_bound
     summary = hj.evaluate_log(hj.read_log(DECISIONS), result.table, reward_range=(0, 1))
-    assert "chosen without it" in summary.no_bound
+    assert "chosen without them" in summary.no_bound
 
 
 @pytest.mark.parametrize("independent", [False, True])

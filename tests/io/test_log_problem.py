@@ -75,6 +75,8 @@ def test_option_decisions_keep_their_durations_and_ends():
     assert episodes.states.tolist() == [[0, 1, problem.end], [0, 1, 1], [0, 0, 0]]
     assert episodes.terminated.tolist() == [True, False, False]
     assert episodes.unfinished.tolist() == [False, True, False]
+    with pytest.raises(ValueError, match="ends within 2 steps: raise --horizon"):
+        problem_of(header, rows[:1], 2)
 
 
 def test_options_are_matched_by_label_and_a_dead_end_gets_the_unknown_choice():
