@@ -3,6 +3,7 @@
 import os
 import zipfile
 from collections.abc import Mapping
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from hrljax.io.columns import LOG
+from hrljax.io.extras import MissingExtraError
 from hrljax.io.tables import Table, read_frame
 
 _PADDING = -1
@@ -31,6 +33,8 @@ def read_arrays(source: Any, chosen: Mapping[str, str]) -> Table | None:
     path = Path(source)
     for folder in (path, path / "data"):
         if (folder / "metadata.json").is_file():
+            if not find_spec("minari"):
+                raise MissingExtraError("minari", "data")
             from minari import MinariDataset
 
             return _read_minari(MinariDataset(folder), chosen)

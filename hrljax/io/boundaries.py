@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from hrljax.io.cells import EMPTY
-from hrljax.io.tables import Origin
+from hrljax.io.origin import Origin
 
 # Each role's column, with labels as their numbers.
 Columns = dict[str, np.ndarray]

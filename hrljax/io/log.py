@@ -9,7 +9,7 @@ import numpy as np
 
 from hrljax.io import cells
 from hrljax.io.cells import EMPTY
-from hrljax.io.tables import Origin
+from hrljax.io.origin import Origin
 
 
 @dataclass(frozen=True, eq=False, repr=False)

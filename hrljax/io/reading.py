@@ -12,7 +12,8 @@ from hrljax.io.boundaries import FLAGS, METHODS, Columns, Ending
 from hrljax.io.cells import EMPTY
 from hrljax.io.columns import LOG
 from hrljax.io.log import Log
-from hrljax.io.tables import Origin, Table, read_table
+from hrljax.io.origin import Origin
+from hrljax.io.tables import Table, read_table
 
 _UNMARKED = {None: Ending.UNMARKED, "terminal": Ending.UNMARKED, "cut": Ending.CUT}
 _BLANK = "the cell is empty: fill it in, or delete the episode"

@@ -1,4 +1,4 @@
-"""Reading the columns of a CSV, TSV or Parquet file or a DataFrame, and naming a row at fault."""
+"""Reading the columns of a CSV, TSV or Parquet file or a DataFrame."""
 
 import codecs
 import csv
@@ -14,8 +14,9 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -23,6 +24,8 @@ import pandas as pd
 from hrljax.io import cells
 from hrljax.io.cells import Coded
 from hrljax.io.columns import Schema
+from hrljax.io.extras import MissingExtraError
+from hrljax.io.origin import Origin
 
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN = 100
@@ -32,41 +35,6 @@ _TOO_LONG = (
     "that holds the separator"
 )
 _DAMAGED = (EOFError, zlib.error, gzip.BadGzipFile, zipfile.BadZipFile, lzma.LZMAError)
-
-
-@dataclass(frozen=True)
-class Origin:
-    """Where some rows came from.
-
-    Attributes:
-        name: the file, or the kind of object.
-        headings: the user's name for the column of each role.
-        ignored: the names of the other columns.
-        describe: words for a position in the source, such as `line 12`.
-        positions: the position of each row.
-    """
-
-    name: str
-    headings: dict[str, str]
-    ignored: tuple[str, ...]
-    describe: Callable[[int], str]
-    positions: np.ndarray
-
-    def place(self, row: int) -> str:
-        return self.describe(int(self.positions[row]))
-
-    def fault(self, role: str, row: int, problem: str) -> ValueError:
-        column = f", column {self.headings[role]!r}" if role in self.headings else ""
-        return ValueError(f"{self.name}, {self.place(row)}{column}: {problem}")
-
-    def require(self, role: str, ok: np.ndarray, problem: str | Callable[[int], str]) -> None:
-        """Raise at the first row that is not `ok`."""
-        if not ok.all():
-            row = int(ok.argmin())
-            raise self.fault(role, row, problem if isinstance(problem, str) else problem(row))
-
-    def take(self, rows: Any) -> Self:
-        return replace(self, positions=self.positions[rows])
 
 
 @dataclass(frozen=True)
@@ -101,6 +69,8 @@ def read_table(
         raise ValueError(f"{path} is a workbook: save its sheet as CSV")
     with _explained(path, encoding):
         if path.suffix.lower() in (".parquet", ".pq"):
+            if not find_spec("pyarrow"):
+                raise MissingExtraError("pyarrow", "data")
             frame = pd.read_parquet(path, dtype_backend="numpy_nullable")
             return read_frame(frame, schema, chosen, str(path), decimal)
         return _read_text(path, schema, chosen, encoding, decimal)
