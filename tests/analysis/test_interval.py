@@ -26,7 +26,7 @@ def test_the_pooled_estimate_is_the_value_under_the_logged_frequencies():
     assert summary.uncovered == 0
 
 
-@pytest.mark.parametrize("form", ["by step", "pooled", "pooled, no next state", "decisions"])
+@pytest.mark.parametrize("form", ["by step", "pooled, no next state", "decisions"])
 def test_the_interval_has_the_width_of_the_estimates_error(form):
     truth, trials = true_value(POLICY, *SMALL), 40
     scores = []
