@@ -103,15 +103,27 @@ def one_of(sweep, index):
     return jax.tree.map(lambda leaf: leaf[index], sweep)
 
 
+@jax.jit
+def kept_and_decisions(tasks, options):
+    def of_task(task):
+        best = hj.solve(task, options)
+        return best.value, hj.solve(task).value, hj.occupancy(task, best.policy).chosen.sum()
+
+    value, flat, decisions = jax.vmap(of_task)(tasks)
+    return value.sum() / flat.sum(), decisions.mean()
+
+
+def judged(goals, sweep, index):
+    return jax.device_get(kept_and_decisions(hj.stack(goals), one_of(sweep, index).options))
+
+
 def test_without_a_cost_as_many_options_as_actions_recover_the_flat_optimum(goals, sweep):
-    for seed in (0, 1):
-        assert hj.discovery.report(goals, one_of(sweep, seed).options).kept > 0.99
+    assert min(judged(goals, sweep, seed)[0] for seed in (0, 1)) > 0.99
     assert not np.array_equal(*sweep.logits.policy[:2])
 
 
 def test_a_cost_buys_fewer_decisions(goals, sweep):
-    free, costly = (hj.discovery.report(goals, one_of(sweep, i).options) for i in (0, 2))
-    assert costly.decisions < free.decisions / 2
+    assert judged(goals, sweep, 2)[1] < judged(goals, sweep, 0)[1] / 2
     assert sweep.history[2, -1] > sweep.history[2, 0] + 1
 
 

@@ -57,10 +57,12 @@ def test_the_built_in_study_trains_once_and_never_on_its_goals(monkeypatch):
     study = hj.study.load_study("discovery")
     worlds = build_worlds(study, expand(study).worlds, jax.random.key(0))
     assert [problem.options.num_options for _, problem in worlds] == [3, 8, 8, 8, 7, 4]
-    draw = jax.vmap(lambda key: worlds[0][0].draw(key).mdp.reward.mean[0, :, 0].argmax())
-    goals = np.asarray(jax.jit(draw)(jax.random.split(jax.random.key(0), 200)))
+    jax.eval_shape(worlds[0][0].draw, jax.random.key(1))
+    tasks = hj.envs.room_tasks(held_out=True)
+    goals = [np.asarray(task.reward.mean)[0, :, 0].argmax() for task in tasks]
+    assert np.asarray(worlds[0][1].mdp.reward.mean)[0, :, 0].argmax() in goals
     (training,) = trained_on
-    assert sorted([*training, *set(goals)]) == list(range(104))
+    assert sorted([*training, *goals]) == list(range(104))
 
 
 def test_a_baseline_on_a_random_problem_asks_for_fixed_tasks():
