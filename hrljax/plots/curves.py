@@ -24,7 +24,7 @@ from hrljax.plots.style import (
     note,
 )
 
-RATE_CAVEAT = "rates hide constants and logarithms"
+RATE_CAVEAT = "rates hide constants\nand logarithms"
 
 
 def learning_curves(table: pd.DataFrame, ax: Axes | None = None, *, log: bool = False) -> Axes:
@@ -137,17 +137,12 @@ def _finish(ax: Axes, table: pd.DataFrame, log: bool, heading: str | None = None
     lines = [line for line in ax.lines if not str(line.get_label()).startswith("_child")]
     if lines:
         labels = [str(line.get_label()) for line in lines]
-        ax.legend(
-            lines,
-            labels,
-            title=heading,
-            framealpha=0.8,
-            edgecolor="none",
-            ncols=1 + len(lines) // 9,
-        )
+        look: dict[str, Any] = {"title": heading, "edgecolor": "none", "alignment": "left"}
+        legend = ax.legend(lines, labels, ncols=1 + len(lines) // 10, **look)
+        legend.set_zorder(0.9)  # over the grid and under the data, so that it hides nothing
     if "failed" in table and (failed := table["failed"].max()):
         fate = "points omitted" if table["mean"].isna().any() else "left out of the means"
-        note(ax, f"NaN in up to {failed:,} replicates: {fate}")
+        note(ax, f"NaN in up to {failed:,} of the replicates: {fate}")
     if log and (table["mean"] <= 0).any():
         note(ax, "means of 0 or less are off the log axis")
     return ax

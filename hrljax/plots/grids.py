@@ -19,7 +19,7 @@ from hrljax.envs.rooms import ROOMS
 from hrljax.plots.style import COLOURS, SEQUENTIAL, axes_or_new, literal
 
 WALL = "0.3"
-FAINTEST_ARROW = 0.08  # an action less likely than this is not drawn
+FAINTEST_ARROW = 0.3  # an action with less than this share of the likeliest's chance is not drawn
 
 
 def grid_values(
@@ -69,7 +69,7 @@ def grid_option(
     step: int = 0,
     clock: int = 0,
 ) -> Axes:
-    """One option: its actions as arrows, grey where it cannot start, and its chance to stop."""
+    """One option: its likely actions, grey where it cannot start, and its chance to stop."""
     if not 0 <= option < options.num_options:
         raise ValueError(f"option is {option}, but there are {options.num_options} options")
     ax = axes_or_new(ax)
@@ -84,7 +84,7 @@ def grid_option(
     ax.figure.colorbar(image, ax=ax, label="chance of stopping", shrink=0.85)
     starts = _at(options.initiation, step, "step")[:, option]
     _arrows(ax, grid, acting * starts[:, None])
-    _arrows(ax, grid, acting * ~starts[:, None], "0.75")
+    _arrows(ax, grid, acting * ~starts[:, None], "0.6")
     return ax
 
 
@@ -121,7 +121,8 @@ def _arrows(ax: Axes, grid: Grid, acting: np.ndarray, colour: str = "black") -> 
     """An arrow for each likely move, as long as it is likely. A sure one spans its cell."""
     if acting.shape[1] < len(DIRECTIONS):
         raise ValueError(f"a grid needs four actions to draw, but there are {acting.shape[1]}")
-    states, actions = np.nonzero(acting[:, : len(DIRECTIONS)] >= FAINTEST_ARROW)
+    likely = acting > FAINTEST_ARROW * acting.max(1, keepdims=True)
+    states, actions = np.nonzero(likely[:, : len(DIRECTIONS)])
     length = 0.7 * np.sqrt(acting[states, actions])[:, None]
     tails = grid.cells[states] - np.maximum(length - 0.38, 0) * DIRECTIONS[actions]
     spans = length * DIRECTIONS[actions]

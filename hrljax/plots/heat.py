@@ -48,19 +48,22 @@ def heat_map(
     if numbers.size <= MOST_NUMBERS and numbers.shape[1] <= 8:
         for (row, column), number in np.ndenumerate(cells.to_numpy(float)):
             ink = "white" if np.asarray(mesh.norm(number)) < 0.55 else "black"
-            text = (
-                f"{number:,.0f}"
-                if abs(number) >= 100
-                else f"{number:.{1 if abs(number) >= 10 else 2}f}"
-            )
+            text = _short(number)
             ax.text(column + 0.5, row + 0.5, text, ha="center", va="center", size=7, color=ink)
     return ax
+
+
+def _short(number: float) -> str:
+    size = abs(number)
+    if size >= 1e5 or 0 < size < 0.005:
+        return f"{number:.0e}"
+    return f"{number:.{0 if size >= 100 else 1 if size >= 10 else 2}f}"
 
 
 def _ticks(axis: Axis, values: Any, name: str) -> None:
     places = np.arange(0, len(values), -(-len(values) // MOST_TICKS))
     labels = [literal(shown(values[place])) for place in places]
-    crowded = axis.axis_name == "x" and sum(map(len, labels)) > 28  # type: ignore[attr-defined]
+    crowded = axis.axis_name == "x" and len(labels) * max(map(len, labels)) > 28  # type: ignore[attr-defined]
     axis.set_ticks(places + 0.5, labels, rotation=45 if crowded else 0)
     axis.set_tick_params(length=0)
     axis.set_label_text(literal(name))

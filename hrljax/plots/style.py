@@ -34,6 +34,8 @@ def literal(text: Any) -> str:
 
 def shown(value: Any) -> str:
     """A swept value as a label shows it."""
+    if isinstance(value, int | np.integer) and value >= 10**6:
+        return f"{value:g}"
     return f"{value:.3g}" if isinstance(value, float | np.floating) else str(value)
 
 

@@ -25,6 +25,7 @@ class Variable:
         role: `"headline"` is the one variable of a kind's table and figure; lower is better.
             `"upper"` and `"lower"` are bounds: they are drawn beside `of`, and the report counts
             how often they held. A `"rate"` is drawn beside `of` and marked as a rate.
+            A `"problem"` variable depends on neither the learner nor the episodes.
         of: The variable that a bound or a rate is about.
         valid: A variable that is true where a bound is guaranteed.
         common: The variable that replaces a headline when learners have different option sets,
@@ -32,7 +33,7 @@ class Variable:
     """
 
     long_name: str
-    role: Literal["", "headline", "upper", "lower", "rate"] = ""
+    role: Literal["", "headline", "upper", "lower", "rate", "problem"] = ""
     of: str = ""
     valid: str = ""
     common: str = ""

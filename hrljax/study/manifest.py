@@ -14,7 +14,7 @@ from hrljax.study.spec import Study
 from hrljax.study.work import Outline
 
 MANIFEST = "study.json"
-FREE_KEYS = ("replicates", "title", "headline")  # these change no replicate
+FREE_KEYS = ("replicates", "title", "headline", "target")  # these change no replicate
 
 
 class Manifest(BaseModel):

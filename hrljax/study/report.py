@@ -8,7 +8,7 @@ import pandas as pd
 import xarray as xr
 
 from hrljax.study import statistics
-from hrljax.study.compare import at_best, paired_differences, tuned_keys
+from hrljax.study.compare import at_best, groups, paired_differences, tuned_keys, world_keys
 from hrljax.study.errors import StudyError, nearest
 from hrljax.study.figures import rises
 from hrljax.study.progress import counted
@@ -24,7 +24,7 @@ class Report:
 
     Attributes:
         variable: what to summarise; by default the headline.
-        target: the level for the table `needed`.
+        target: the level for the table `needed`; by default the study's own.
         baseline: the learner that `differences` subtracts; by default the first.
         drop_failed: leave NaN replicates out of the means. They are still counted.
     """
@@ -51,9 +51,9 @@ class Report:
             names.append("differences")
         if full and results.sizes["episodes"] > 1:
             names.append("slopes")
-        if self.target is not None:
+        if self._target is not None:
             names.append("needed")
-        sections = [results.attrs["title"], self.shortfall()]
+        sections = [results.attrs["title"], self.shortfall(), self._problems()]
         for name in names:
             with suppress(*([StudyError] if name == "differences" and not self.baseline else [])):
                 sections.append(_section(*self.table(name)))
@@ -125,16 +125,37 @@ class Report:
         )
 
     def _needed(self) -> tuple[str, pd.DataFrame]:
-        if self.target is None:
+        if self._target is None:
             raise StudyError("The table 'needed' takes a level to reach, such as --target 0.5.")
         table = statistics.episodes_needed(
-            self.results, self.target, self._name, drop_failed=self.drop_failed
+            self.results, self._target, self._name, drop_failed=self.drop_failed
         )
         return (
             f"Episodes until mean {table.attrs['long_name']} stays at or below "
-            f"{self.target:g} (95% interval).",
+            f"{self._target:g} (95% interval).",
             table,
         )
+
+    @property
+    def _target(self) -> float | None:
+        """The study's own target is a level of its headline, and of no other variable."""
+        if self.target is None and self._name == statistics.headline(self.results):
+            return json.loads(self.results.attrs["study"]).get("target")
+        return self.target
+
+    def _problems(self) -> str:
+        """A row for each world, with the variables that describe it whatever the learner."""
+        names = statistics.bounds(self.results, ["problem"])
+        if not names:
+            return ""
+        keys, settings = world_keys(self.results), statistics.settings_table(self.results)
+        firsts = [rows[0] for rows in groups(settings, keys)]
+        worlds = self.results.isel(setting=firsts, episodes=[0])
+        cells = settings.loc[firsts, keys].map(plain_value).reset_index(drop=True)
+        for name in names:
+            table = statistics.summarise(worlds, name, drop_failed=self.drop_failed)
+            cells[name] = readable(table).iloc[:, -1]
+        return f"The problems, ± a 95% bootstrap interval.\n{as_text(cells, MOST_ROWS)}"
 
     def _coverage(self, bound: str | None = None) -> tuple[str, pd.DataFrame]:
         bound = bound or self.variable or next(iter(statistics.bounds(self.results)), self._name)

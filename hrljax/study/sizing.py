@@ -2,7 +2,7 @@
 
 `batched` compiles for its longest batch and decides how much of it is in memory at once. So a job
 keeps to one length, its width, chosen here before anything is compiled so that a call takes
-a fraction of a second: long enough to hide Python, short enough that a kill loses little.
+a second or so: long enough to hide Python, short enough that a kill loses little.
 """
 
 import math
@@ -16,8 +16,8 @@ from hrljax.core.memory import default_device, format_bytes
 from hrljax.study.errors import StudyError
 
 # For a CPU core and for an accelerator: numbers computed in one call, and bounds on its items.
-_NUMBERS = {True: 2**30, False: 2**37}
-_MOST_ITEMS = {True: 2**14, False: 2**19}
+_NUMBERS = {True: 2**32, False: 2**37}
+_MOST_ITEMS = {True: 2**16, False: 2**19}
 # A long sequential run is fast only beside many others, however long that makes a segment.
 _LEAST_SEGMENTED = {True: 32, False: 4096}
 _UNKNOWN_TRIPS = 16

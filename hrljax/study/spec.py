@@ -30,6 +30,7 @@ class Study(BaseModel):
     kind: str = "offline"
     title: str = ""
     headline: str = ""
+    target: float | None = None
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     replicates: Annotated[int, Field(ge=1, lt=2**31)]
     episodes: Annotated[list[Annotated[int, Field(ge=1, le=2**53)]], Field(min_length=1)]

@@ -46,7 +46,7 @@ def test_what_cannot_be_drawn_is_said(ax, table):
     table.loc[0, ["mean", "failed"]] = np.nan, 3
     plots.regret_curves(table, ax, slopes=())
     notes = " ".join(text.get_text() for text in ax.texts)
-    assert "NaN in up to 3 replicates" in notes
+    assert "NaN in up to 3 of the replicates" in notes
     assert "off the log axis" in notes
 
 

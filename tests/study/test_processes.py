@@ -15,7 +15,7 @@ from tests.study import toy
 from tests.study.processes import Command
 
 STUDY = """
-replicates = 1200
+replicates = 640
 episodes = [12]
 [environment]
 name = "my_problem:make"
@@ -116,7 +116,7 @@ def test_a_dask_cluster_that_loses_a_worker(folder, whole):
     assert_same(folder / "dask", whole)
 
 
-@pytest.mark.parametrize(("devices", "chunk"), [(2, 1200), (4, 77)])
+@pytest.mark.parametrize(("devices", "chunk"), [(2, 640), (4, 77)])
 def test_any_devices_and_chunk_size(folder, whole, devices, chunk):
     printed = start(folder, f"on-{devices}", chunk=chunk, devices=devices).finish()
     assert f"Device: cpu ({devices} x" in printed

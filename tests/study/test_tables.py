@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from hrljax.study import summarise
+from hrljax.study.report import Report
 from hrljax.study.tables import as_csv, as_latex, as_text, readable
 from tests.study.fixtures import results_of
 
@@ -40,3 +41,14 @@ def test_text_rounds_to_the_interval_and_shows_failures():
     assert text.splitlines()[0].split() == ["learner", "1", "2", "3,000"]
     for cell in ("11.12 ± 0.50", "1.4e-06", "NaN [1 NaN]"):
         assert cell in text
+
+
+def test_a_report_describes_each_world_once_and_uses_the_studys_target():
+    ones = np.ones((4, 2, 3))
+    extra = {"bias": (ones * np.array([5, 5, 7, 7])[:, None, None], {"role": "problem"})}
+    results = results_of(ones, [10, 20], list("abab"), {"slip": [0, 0, 1, 1]}, extra)
+    results.attrs["study"] = '{"replicates": 3, "target": 4}'
+    text = Report(results).text(full=False)
+    assert "slip           bias\n0     5.000 ± 0.000\n1     7.000 ± 0.000\n" in text
+    assert "stays at or below 4" in text
+    assert "stays at or below" not in Report(results, "bias").text(full=False)
