@@ -1,5 +1,6 @@
 """The table of commands, and how any of them ends on a mistake or a signal."""
 
+import io
 import os
 import sys
 from collections.abc import Callable, Sequence
@@ -75,5 +76,7 @@ for _name, _command in COMMANDS.items():
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run the command line, and exit with its status."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a batch job's locale may be ASCII
     with stopping_on_signals():
         app(arguments, prog_name="hrljax")
