@@ -18,9 +18,9 @@ from hrljax.theory import decisions
 
 VARIABLES = {
     "flat_suboptimality": Variable("suboptimality to the flat optimum", "headline"),
-    "value_kept": Variable("share of the flat optimum that the options keep"),
-    "bias": Variable("value lost by keeping to the options"),
-    "decisions": Variable("decisions per episode"),
+    "value_kept": Variable("share of the flat optimum kept", "problem"),
+    "bias": Variable("value lost by keeping to the options", "problem"),
+    "decisions": Variable("decisions per episode", "problem"),
 }
 # An online learner is scored on the policies that it played in this last share of the episodes.
 _RECENT = 0.1
