@@ -4,7 +4,7 @@ python -m benchmarks.tuning [--seeds N] [--sepsis]
 """
 
 import argparse
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import jax
 import jax.numpy as jnp
@@ -20,15 +20,13 @@ SIZES = (1_000, 3_000, 10_000)
 FIRST_SEED = 100
 
 
-def problems(seed: int) -> Iterator[tuple[str, hj.MDP, hj.Policy]]:
-    """Each problem's name, model and behaviour."""
-    mdp, options = hj.envs.four_rooms(option_noise=0.1)
-    yield "four rooms", mdp, hj.behaviours.uniform(mdp, options)
-    mdp, options = hj.envs.taxi()
-    yield "Taxi, uniform", mdp, hj.behaviours.uniform(mdp, options)
-    yield "Taxi, epsilon-optimal", mdp, hj.behaviours.epsilon_optimal(mdp, options)
-    mdp, options = hj.envs.random_dense(jax.random.key(seed))
-    yield "random", mdp, hj.behaviours.uniform(mdp, options)
+# Each problem, from a key, and its behaviour.
+PROBLEMS: dict[str, tuple[Callable, Callable]] = {
+    "four rooms": (lambda key: hj.envs.four_rooms(option_noise=0.1), hj.behaviours.uniform),
+    "Taxi, uniform": (lambda key: hj.envs.taxi(), hj.behaviours.uniform),
+    "Taxi, epsilon-optimal": (lambda key: hj.envs.taxi(), hj.behaviours.epsilon_optimal),
+    "random": (hj.envs.random_dense, hj.behaviours.uniform),
+}
 
 
 @jax.jit
@@ -48,24 +46,29 @@ def value_ranges(mdp: hj.MDP, task: hj.Task) -> tuple[float, float]:
     return best + worst, float(ceil[0] - floor[0])
 
 
+def trials(name: str, seed: int) -> Iterator[tuple[float, ...]]:
+    """For each size: the default's, the tuned and the best true value, then the value ranges."""
+    problem_key, data_key, fit_key = jax.random.split(jax.random.key(seed), 3)
+    problem, behaviour = PROBLEMS[name]
+    mdp, options = problem(problem_key)
+    task = hj.Task.of(mdp, options)
+    episodes = hj.simulate(data_key, mdp, behaviour(mdp, options), max(SIZES))
+    for size in SIZES:
+        data = episodes.first(size)
+        values = np.asarray(true_values(mdp, task, data))
+        tuned = hj.evaluate(mdp, Tuned(PEVIO()).fit(task, data, fit_key).policy).value
+        yield values[SCALES.index(0.1)], float(tuned), values.max(), *value_ranges(mdp, task)
+
+
 def gap_closed(seeds: int) -> None:
     """Print each case, then the share of all the gaps that was closed."""
-    cases: dict[tuple[str, int], list[tuple[float, ...]]] = {}
-    for seed in range(FIRST_SEED, FIRST_SEED + seeds):
-        data_key, fit_key = jax.random.split(jax.random.key(seed + 1000))
-        for name, mdp, behaviour in problems(seed):
-            task = hj.Task.of(mdp, behaviour.options)
-            episodes = hj.simulate(data_key, mdp, behaviour, max(SIZES))
-            for size in SIZES:
-                data = episodes.first(size)
-                values = np.asarray(true_values(mdp, task, data))
-                tuned = hj.evaluate(mdp, Tuned(PEVIO()).fit(task, data, fit_key).policy).value
-                row = values[SCALES.index(0.1)], float(tuned), values.max()
-                cases.setdefault((name, size), []).append((*row, *value_ranges(mdp, task)))
-    print("| problem | episodes | default | tuned | best in hindsight |", "| --- " * 5 + "|", sep="\n")
-    for (name, size), rows in cases.items():
-        print(f"| {name} | {size:,} |", *(f"{x:.2f} |" for x in np.mean(rows, 0)[:3]))
-    default, tuned, best, *ranges = np.concatenate(list(cases.values())).T
+    print("| problem | episodes | default | tuned | best in hindsight |\n" + "| --- " * 5 + "|")
+    results = []
+    for name in PROBLEMS:
+        results.append([list(trials(name, FIRST_SEED + seed)) for seed in range(seeds)])
+        for size, means in zip(SIZES, np.mean(results[-1], 0), strict=True):
+            print(f"| {name} | {size:,} |", *(f"{x:.2f} |" for x in means[:3]), flush=True)
+    default, tuned, best, *ranges = np.reshape(results, (-1, 5)).T
     for name, size in zip(("policy values", "possible returns"), ranges, strict=True):
         share = np.sum((tuned - default) / size) / np.sum((best - default) / size)
         print(f"Over the range of {name}, the tuned scale closes {share:.1%} of the gap.")

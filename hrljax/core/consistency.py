@@ -11,6 +11,7 @@ from hrljax.core.checks import Table
 from hrljax.core.decisions import SLACK
 from hrljax.core.episodes import Episodes
 from hrljax.core.option_episodes import OptionEpisodes
+from hrljax.core.option_rules import option_rules
 from hrljax.core.task import Task
 
 _AXES = ("episode", "step")
@@ -61,7 +62,7 @@ def check_episodes(
     if episodes.horizon <= task.horizon:
         _check_returns(task, _AXES, "rewards", rewards, active, lengths, states[:, -1])
     if with_options:
-        _check_options(task, episodes, active)
+        _check_options(task, episodes, _AXES)
 
 
 def check_fixed_rewards(task: Task, episodes: Episodes) -> None:
@@ -166,69 +167,27 @@ def _check_returns(
         check_within(name, axes, to_go, counted, "return_range", task.return_range, size)
 
 
-def _read(table: Any, *index: Table) -> Table:
-    """Index a table whose step and clock axes may be short."""
-    last = np.array(table.shape) - 1
-    return np.asarray(table)[tuple(map(np.minimum, index, last))]
-
-
-def _check_options(task: Task, episodes: Episodes, active: Table) -> None:
-    """Each option starts where it may, acts as it can, and stops only and always as it must."""
-    options = task.options
-    ids, decisions = np.asarray(episodes.option_ids), np.asarray(episodes.decisions)
-    states, actions = np.asarray(episodes.states)[:, :-1], np.asarray(episodes.actions)
-    checks.is_index("option_ids", _AXES, ids, task.num_options, "the task's options")
-    step = np.arange(task.horizon)[None]
-    clock = step - np.maximum.accumulate(np.where(decisions, step, 0), axis=1)
-
-    ok = ~(active & decisions) | _read(options.initiation, step, states, ids)
-    checks.require("option_ids", _AXES, ok, ids, "is {}, an option that cannot start there")
-    ok = ~active | (_read(options.policy, step, clock, states, ids, actions) > 0)
-    checks.require("actions", _AXES, ok, actions, "is {}, which the named option cannot take")
-
-    before, clock_before = np.roll(ids, 1, axis=1), np.roll(clock, 1, axis=1)
-    limits = np.array([limit or np.inf for limit in options.max_duration])
-    stop = _read(options.termination, step, clock_before, states, before)
-    stop = np.where(clock_before + 1 >= limits[before], 1, stop)
-    arrived = active & (step > 0)
-    ok = ~arrived | np.where(decisions, stop > 0, stop < 1)
-    fault = "is {}, which the running option's termination rule makes impossible"
-    checks.require("decisions", _AXES, ok, decisions, fault)
+def _check_options(task: Task, data: Episodes | OptionEpisodes, axes: Sequence[str]) -> None:
+    ids = np.asarray(data.option_ids)
+    checks.is_index("option_ids", axes, ids, task.num_options, "the task's options")
+    for rule in option_rules(task, data):
+        checks.require(rule.name, axes, rule.kept, rule.values, rule.fault)
 
 
 def _check_option_episodes(task: Task, log: OptionEpisodes) -> None:
     _check_single(log, log.lengths.ndim - 1)
     if not is_concrete(task, log):
         return
-    options, axes = task.options, ("episode", "decision")
-    states, ids, utilities, durations, lengths = map(
-        np.asarray, (log.states, log.option_ids, log.utilities, log.durations, log.lengths)
-    )
-    if options.is_primitive and np.any(log.hides_actions):
+    if task.options.is_primitive and np.any(log.hides_actions):
         raise ValueError(
             "the task is primitive, but these OptionEpisodes hold options and not actions: give "
             "the task those options, or learn from the full Episodes"
         )
-    checks.is_index("option_ids", axes, ids, task.num_options, "the task's options")
-    live = _check_states(task, axes, states, "utilities", utilities, log.terminated)
-    number = np.arange(ids.shape[1])[None]
-    active, ends = (number < lengths[:, None]) & live, durations.cumsum(1)
-    fault = f"is {{}}, which runs past the horizon of {task.horizon}"
-    checks.require("durations", axes, ends <= task.horizon, durations, fault)
-    limits = np.array([limit or np.inf for limit in options.max_duration])[ids]
-    fault = "is {}, more than the option's max_duration"
-    checks.require("durations", axes, ~active | (durations <= limits), durations, fault)
-    ok = ~active | _read(options.initiation, ends - durations, states[:, :-1], ids)
-    checks.require("option_ids", axes, ok, ids, "is {}, an option that cannot start there")
-
-    running = np.asarray(log.unfinished)[:, None] & (number == lengths[:, None] - 1)
-    forced = (
-        (ends == task.horizon) | (durations == limits) | np.asarray(task.terminal)[states[:, 1:]]
-    )
-    may_stop = _read(options.termination, ends, durations - 1, states[:, 1:], ids) > 0
-    fault = "is {}, but the option cannot stop in the state that it had then reached"
-    checks.require("durations", axes, ~active | running | forced | may_stop, durations, fault)
-    mean = utilities / np.maximum(durations, 1)
-    name = "the reward per step of utilities"
+    axes = ("episode", "decision")
+    states, utilities, durations = map(np.asarray, (log.states, log.utilities, log.durations))
+    active = _check_states(task, axes, states, "utilities", utilities, log.terminated)
+    active &= durations > 0
+    _check_options(task, log, axes)
+    name, mean = "the reward per step of utilities", utilities / np.maximum(durations, 1)
     check_within(name, axes, mean, active, "reward_range", task.reward_range, utilities)
-    _check_returns(task, axes, "utilities", utilities, active, ends[:, -1], states[:, -1])
+    _check_returns(task, axes, "utilities", utilities, active, durations.sum(1), states[:, -1])

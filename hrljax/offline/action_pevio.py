@@ -177,13 +177,13 @@ def _reach(learner: ActionPEVIO, task: Task) -> Array:
     return checks.shaped("reach", learner.reach, step=task.horizon, **axes)
 
 
-@jax.jit(static_argnames="chosen_on_data")
+@jax.jit
 def _fit(
     learner: ActionPEVIO,
     task: Task,
     counts: ActionCounts,
     choice: Array | None,
-    chosen_on_data: bool = False,
+    chosen_on_data: Array | bool = False,
 ) -> Fit:
     options = task.options
     decide = best_available(options) if choice is None else average_under(choice, options)

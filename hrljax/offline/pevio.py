@@ -26,6 +26,7 @@ from hrljax.core.arrays import at_step, computed_once, greedy, masked_max, near_
 from hrljax.core.consistency import check_decisions, check_table
 from hrljax.core.decisions import Decisions, decisions_of
 from hrljax.core.option_counts import tally_options
+from hrljax.core.option_rules import follows_options
 from hrljax.core.record import Record
 from hrljax.offline import option_passes, splits
 from hrljax.offline.fit import Fit, assemble, check_settings, check_task, one_of, task_for
@@ -185,6 +186,8 @@ def _cell_delta(learner: PEVIO, task: Task) -> Array:
 
 def _selected(learner: PEVIO, task: Task, data: Episodes | OptionEpisodes, key: Array) -> Decisions:
     decisions = decisions_of(task, data)
+    if learner.split != "none":  # it costs as much as the fit, which a certificate is worth
+        decisions = decisions._replace(valid=decisions.valid & follows_options(task, data))
     if learner.split == "fold":
         return splits.fold(decisions, key)
     if learner.split == "trim":
@@ -209,14 +212,14 @@ def backward_over(
     return partial(run, task, limits, decisions), decisions.valid, decisions.cut_off
 
 
-@jax.jit(static_argnames="chosen_on_data")
+@jax.jit
 def _fit(
     learner: PEVIO,
     task: Task,
     data: OptionData,
     key: Array,
     choice: Array | None,
-    chosen_on_data: bool = False,
+    chosen_on_data: Array | bool = False,
 ) -> Fit:
     floor, ceil = limits = task.return_limits()
     delta, live = _cell_delta(learner, task), ~task.terminal[:, None]

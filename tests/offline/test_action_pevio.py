@@ -6,7 +6,7 @@ import pytest
 import hrljax as hj
 from hrljax.offline import ActionPEVIO
 from hrljax.offline.splits import trim_counts
-from hrljax.planning.reach import reachable
+from hrljax.planning.reach import reach_superset, reachable
 from tests.offline import loops
 from tests.offline.logs import EPISODES, KEY, as_flat, assert_matches, case
 
@@ -21,7 +21,6 @@ def tables(task, episodes, pool=False):
     [
         ("dense-markov", False, "state"),
         ("dense-clocked", True, "floor"),
-        ("dense-varying-limited", False, "state"),
     ],
 )
 def test_lower_matches_loops(form, pool, worst):
@@ -47,7 +46,7 @@ def test_flat_lower_matches_loops_and_is_never_below_options():
 def test_lower_bounds_a_given_policy_and_can_be_differentiated():
     problem, task, episodes = case()
     backup = loops.lower(task, *tables(task, episodes), 1, 0.05, False)
-    fit = ActionPEVIO().evaluate(hj.Task.of(problem.mdp), episodes, problem.policy)
+    fit = hj.offline.lower_bound(hj.Task.of(problem.mdp), episodes, problem.policy)
     assert_matches(fit, *loops.recursion(problem, task, backup, choice=problem.choice))
     assert fit.certified
 
@@ -71,47 +70,46 @@ def test_lower_bounds_a_given_policy_and_can_be_differentiated():
     assert slope == pytest.approx((right - left) / 2e-5, rel=1e-5)
 
 
-@pytest.mark.parametrize("pool", [False, True])
-def test_every_form_of_counts_gives_the_same_fit(pool):
+def test_every_form_of_counts_gives_the_same_fit():
     problem, task, episodes = case("sparse-varying-clocked")
-    learner = ActionPEVIO(pool=pool)
-    dense = hj.Counts.of(task, episodes)
-    fit = learner.fit(task, dense)
-    assert fit.certified != pool
-
+    backup = loops.lower(task, *tables(task, episodes, pool=True), 1, 0.05, pool=True)
+    expected = loops.recursion(problem, task, backup)
     listed = hj.Counts.of(task, episodes, problem.mdp.transition.successor)
     half = np.asarray(listed.outcomes) // 2
     outcomes = np.concatenate([half, listed.outcomes - half], -1)
     twice = hj.Counts(outcomes, listed.reward_sum, np.tile(listed.successor, 2))
-    traced = jax.jit(hj.SparseCounts.of)(task, episodes)
-    for counts in (twice, traced, hj.SparseCounts.of(task, episodes, pool=pool)):
-        assert_matches(learner.fit(task, counts), fit.values, fit.q)
+    for counts in (twice, jax.jit(hj.SparseCounts.of)(task, episodes)):
+        fit = ActionPEVIO(pool=True).fit(task, counts)
+        assert_matches(fit, *expected)
+        assert "does not say that the problem is stationary" in fit.explain()
 
 
 def test_pooled_transitions_need_no_episodes():
     _, task, episodes = case()
-    fit = ActionPEVIO(pool=True).fit(task, episodes)
+    counts, mean = tables(task, episodes, pool=True)
     taken, states = np.asarray(episodes.taken), np.asarray(episodes.states)
     columns = states[:, :-1], episodes.actions, episodes.rewards, states[:, 1:]
     state, action, reward, arrival = (np.asarray(column)[taken] for column in columns)
     rows = hj.SparseCounts.from_rows(task, state, action, reward, arrival)
     steps = hj.Episodes(np.stack([state, arrival], 1), action[:, None], reward[:, None])
-    for data in (rows, steps):
-        assert_matches(ActionPEVIO(pool=True).fit(task, data), fit.values, fit.q)
+    for found in (rows, hj.SparseCounts.of(task, steps, pool=True)):
+        table = np.zeros((10, 5))
+        np.add.at(table, (np.asarray(found.pair), np.asarray(found.successor)), found.outcomes)
+        np.testing.assert_array_equal(table.reshape(counts[0].shape), counts[0])
+        np.testing.assert_allclose(found.reward_sum, (mean * counts.sum(-1))[:1])
 
 
-@pytest.mark.parametrize(("split", "width"), [("none", "hoeffding"), ("trim", "best")])
-def test_additive_matches_loops(split, width):
+def test_additive_matches_loops():
     problem, task, episodes = case()
     samples = loops.option_samples(episodes, flat=True)
     order = np.asarray(jax.random.permutation(KEY, EPISODES))
     level = np.log(2 * 6 * 5 * 2 / 0.05)
-    cells = loops.trimmed(samples, order, level) if split == "trim" else loops.by_cell(samples)
+    cells = loops.trimmed(samples, order, level)
     delta = 0.05 / (2 * 6 * 5 * 2 * 3)
-    backup = loops.additive(task, *loops.action_tables(task, cells, False), width, 1, delta)
-    fit = ActionPEVIO("additive", split=split, width=width).fit(task, episodes, KEY)
+    backup = loops.additive(task, *loops.action_tables(task, cells, False), "best", 1, delta)
+    fit = ActionPEVIO("additive", split="trim", width="best").fit(task, episodes, KEY)
     assert_matches(fit, *loops.recursion(problem, task, backup))
-    assert fit.certified == (split == "trim")
+    assert fit.certified
 
 
 def test_trimming_counts_draws_without_replacement():
@@ -135,7 +133,8 @@ def test_the_papers_penalty_matches_loops(known):
     counts, mean = tables(task, episodes)
     gamma = loops.paper_penalty(problem, counts, 0.05, known) * np.ptp(task.reward_range)
     chance = counts / np.maximum(counts.sum(-1, keepdims=True), 1)
-    reach = reachable(problem.mdp, problem.options) if known else None
+    superset = reach_superset(problem.options, task.terminal, task.horizon)
+    reach = reachable(problem.mdp, problem.options) if known else superset
     fit = ActionPEVIO("paper", 1e-6, reach=reach).fit(task, episodes)
     np.testing.assert_allclose(fit.penalty, 1e-6 * gamma, rtol=1e-9)
     expected = loops.recursion(

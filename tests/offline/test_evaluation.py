@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 import hrljax as hj
-from hrljax.offline import ActionPEVIO, estimate, lower_bound
+from hrljax.offline import estimate
 from tests.offline import loops
-from tests.offline.logs import KEY, assert_matches, case
+from tests.offline.logs import assert_matches, case
 
 
 def test_an_estimate_from_steps_is_the_value_under_the_observed_frequencies():
@@ -44,18 +44,3 @@ def test_an_unseen_choice_is_guessed_from_its_state_or_else_from_the_worst_state
     found = estimate(task, counts, hj.Policy.uniform(options))
     np.testing.assert_allclose(found.q[0], [[1, 4, 2], [5, 5, 5], [2, 2, 2]])
     assert found.uncovered == pytest.approx(1 / 3)
-
-
-def test_only_the_bound_from_steps_survives_choosing_the_policy_on_the_same_data():
-    problem, task, episodes = case()
-    from_steps = lower_bound(task, episodes, problem.policy)
-    assert from_steps.certified
-    assert from_steps.value == ActionPEVIO().evaluate(task, episodes, problem.policy).value
-    log = episodes.decisions_only()
-    assert not lower_bound(task, log, problem.policy, KEY).certified
-    from_decisions = lower_bound(task, log, problem.policy, KEY, held_out=True)
-    assert from_decisions.certified
-    truth = hj.evaluate(problem.mdp, problem.policy).value
-    floor = loops.limits(task)[0][0]
-    assert floor < from_decisions.value < truth
-    assert floor < from_steps.value < truth

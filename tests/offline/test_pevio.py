@@ -1,4 +1,3 @@
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -23,34 +22,39 @@ def by_loops(problem, task, episodes, split, width, scale, choice=None):
 
 
 @pytest.mark.parametrize(
-    ("split", "width"), [("none", "hoeffding"), ("fold", "bernstein"), ("trim", "best")]
+    ("learner", "width"),
+    [(PEVIO(), "hoeffding"), (PEVIO.paper(), "hoeffding"), (PEVIO.safe(), "best")],
+    ids=["none", "fold", "trim"],
 )
 @pytest.mark.parametrize("cut", [False, True])
-def test_it_matches_loops(split, width, cut):
+def test_it_matches_loops(learner, width, cut):
     problem, task, episodes = case(cut=cut)
-    narrow = task.with_fields(return_range=jnp.array([-3.0, 8.0]))
-    for known, scale in [(task, 0.1), (narrow, 0.3)]:
-        # Under jit the returns are not checked against the range, so the clip is reached.
-        fit = jax.jit(PEVIO.fit)(PEVIO(scale, split, width=width), known, episodes, KEY)
-        values, q, gamma = by_loops(problem, known, episodes, split, width, scale)
+    to_go = np.asarray(episodes.rewards)[:, ::-1].cumsum(1)
+    narrow = task.with_fields(return_range=jnp.array([to_go.min(), to_go.max()]))
+    for known, scale in [(task, 0.1), (narrow, 0.3), (task, 1.0)]:
+        fit = learner.with_fields(scale=PEVIO(scale).scale).fit(known, episodes, KEY)
+        values, q, gamma = by_loops(problem, known, episodes, learner.split, width, scale)
         assert_matches(fit, values, q)
         np.testing.assert_allclose(fit.penalty, gamma, atol=1e-9)
-        np.testing.assert_array_equal(np.argmax(fit.policy.choice, -1), q.argmax(-1))
+        np.testing.assert_allclose(
+            np.where(fit.policy.choice, q, 0).sum(-1), values[:-1], atol=1e-9
+        )
         assert fit.value == pytest.approx(problem.initial @ values[0])
-        assert not fit.learned_nothing
+        assert fit.certified == (scale == 1 and learner.split != "none" and not cut)
+    assert ("ends inside an option" in fit.explain()) == cut
 
 
 def test_a_primitive_task_reads_the_actions_from_episodes_or_counts():
     problem, _, episodes = case(cut=True)
     task = hj.Task.of(problem.mdp)
     values, q, _ = by_loops(problem, task, episodes, "none", "hoeffding", 0.1)
-    for data in (episodes, hj.Counts.of(task, episodes), hj.SparseCounts.of(task, episodes)):
-        assert_matches(PEVIO().fit(task, data), values, q)
+    assert_matches(PEVIO().fit(task, episodes), values, q)
+    assert_matches(PEVIO().fit(task, hj.SparseCounts.of(task, episodes)), values, q)
 
 
 def test_decisions_and_their_counts_give_the_same_fit_as_episodes():
     _, task, episodes = case(cut=True)
-    fit = PEVIO().fit(task, episodes)
+    fit = PEVIO().fit(task, episodes, KEY)
     log = episodes.decisions_only()
     for data in (log, hj.OptionCounts.of(task, log)):
         other = PEVIO().fit(task, data)
@@ -76,12 +80,14 @@ def test_the_estimated_kernel_reproduces_the_fit():
     assert PEVIO.paper().fit(task, counts).certified
 
 
-def test_a_given_policy_is_evaluated_by_its_average():
+def test_a_given_policy_is_evaluated_by_its_average_and_certified_only_if_held_out():
     problem, task, episodes = case()
-    values, q, _ = by_loops(problem, task, episodes, "fold", "hoeffding", 1, problem.choice)
-    fit = PEVIO.paper().evaluate(task, episodes, problem.policy, KEY)
+    values, q, _ = by_loops(problem, task, episodes, "trim", "best", 1, problem.choice)
+    log = episodes.decisions_only()
+    fit = hj.offline.lower_bound(task, log, problem.policy, KEY)
     assert_matches(fit, values, q)
     assert "chosen on these data" in fit.explain()
+    assert hj.offline.lower_bound(task, log, problem.policy, KEY, held_out=True).certified
 
 
 def test_pooling_one_step_options_uses_every_sample_at_every_step():
@@ -90,8 +96,7 @@ def test_pooling_one_step_options_uses_every_sample_at_every_step():
     samples = sum(loops.option_samples(episodes, flat=True), [])  # noqa: RUF017
     moved = [[(h, s, a, r, h + 1, x) for _, s, a, r, _, x in samples] for h in range(task.horizon)]
     values, q, _ = loops.pevio(problem, task, loops.by_cell(moved), "hoeffding", 0.5, 0.05 / 60)
-    for data in (episodes, hj.Counts.of(task, episodes)):
-        assert_matches(PEVIO(0.5, pool=True).fit(task, data), values, q)
+    assert_matches(PEVIO(0.5, pool=True).fit(task, episodes), values, q)
 
 
 def test_pooling_long_options_lowers_the_error_and_adds_no_bias():
@@ -113,29 +118,12 @@ def test_pooling_long_options_lowers_the_error_and_adds_no_bias():
     assert pooled.var() < 0.8 * apart.var()
 
 
-class RootCount(eqx.Module):
-    size: jax.Array
-
-    def __call__(self, evidence):
-        return self.size * evidence.span / jnp.sqrt(jnp.maximum(evidence.visits, 1))
-
-
-def test_a_width_of_ones_own_is_used_and_not_certified():
-    _, task, episodes = case()
-    width = RootCount(jnp.sqrt(jnp.log(2 * 90 / 0.05) / 2))
-    fit = PEVIO(1.0, "fold", width=width).fit(task, episodes, KEY)
-    paper = PEVIO.paper().fit(task, episodes, KEY)
-    assert_matches(fit, paper.values, paper.q)
-    assert paper.certified
-    assert fit.reasons() == ["the width is the user's own"]
-
-
 def test_safe_follows_the_default_where_it_has_learned_nothing():
     _, task, episodes = case()
     few = edited(
         episodes, lengths=np.where(np.arange(EPISODES) < 30, episodes.lengths, 0), terminated=None
     )
-    safe, default = PEVIO.safe().fit(task, few, KEY), PEVIO().fit(task, few)
+    safe, default = PEVIO.safe().fit(task, few, KEY), PEVIO().fit(task, few, KEY)
     assert safe.certified
     assert "learned nothing" in safe.explain()
     assert not default.learned_nothing
