@@ -183,6 +183,11 @@ def _check_option_episodes(task: Task, log: OptionEpisodes) -> None:
             "the task is primitive, but these OptionEpisodes hold options and not actions: give "
             "the task those options, or learn from the full Episodes"
         )
+    if not task.options.is_primitive and np.any(log.only_actions):
+        raise ValueError(
+            "these OptionEpisodes come from episodes that name no options, so they hold actions: "
+            "use a primitive task, or ActionPEVIO on the full Episodes"
+        )
     axes = ("episode", "decision")
     states, utilities, durations = map(np.asarray, (log.states, log.utilities, log.durations))
     active = _check_states(task, axes, states, "utilities", utilities, log.terminated)

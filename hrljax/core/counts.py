@@ -10,7 +10,7 @@ from jax import Array
 
 from hrljax.core import checks
 from hrljax.core.arrays import is_concrete
-from hrljax.core.consistency import check_episodes
+from hrljax.core.consistency import check_episodes, check_fixed_rewards
 from hrljax.core.decisions import Decisions, actions_of
 from hrljax.core.episodes import Episodes
 from hrljax.core.memory import require_memory
@@ -74,6 +74,7 @@ class Counts(Record):
             pool: count all steps together. The episodes may then have any horizon.
         """
         check_episodes(task, episodes, with_options=False, pooled=pool)
+        check_fixed_rewards(task, episodes)
         shape = (1 if pool else task.horizon, task.num_states, task.num_actions)
         if successor is not None:
             successor = _read_successor(successor, *shape, None)

@@ -125,14 +125,16 @@ def _spread(task: Task, log: OptionEpisodes) -> Decisions:
     ok &= _below(log.option_ids, task.num_options) & _below(log.states[:, :-1], task.num_states)
     ok &= (log.durations <= limits[log.option_ids]) & (log.durations >= made)
     valid = ok.all() & (end <= horizon).all() & _ends_well(task, last, log.terminated)
+    # While an option runs its first state stands in for the others, as it is not terminal.
+    ended = placed(made, jnp.where(made, steps[:, 1:], horizon + 1), horizon + 1)
     return Decisions(
-        states=placed(log.states, steps, horizon + 1),
+        states=jnp.take_along_axis(log.states.T, jnp.cumsum(ended, axis=0), axis=0),
         options=placed(log.option_ids, chosen_at, horizon),
         rewards=placed(log.utilities.astype(task.dtype), chosen_at, horizon),
         starts=starts,
         counted=starts & (step < usable[None]),
         cut_off=cut_off.any(),
-        valid=valid & ~(log.hides_actions.any() & task.options.is_primitive),
+        valid=valid & ~(log.hides_actions if task.options.is_primitive else log.only_actions).any(),
     )
 
 

@@ -148,6 +148,7 @@ def _decisions_only(episodes: Episodes, width: int) -> OptionEpisodes:
         terminated=episodes.terminated,
         unfinished=~(stopped | episodes.terminated) & (lengths > 0),
         hides_actions=(taken & (ids != episodes.actions)).any(1),
+        only_actions=jnp.full(count, episodes.option_ids is None),
     )
 
 

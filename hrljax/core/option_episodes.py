@@ -45,6 +45,8 @@ class OptionEpisodes(Record):
     unfinished: Array
     # `[K]`, set by `Episodes.decisions_only` where the ids are known not to be the actions.
     hides_actions: Array
+    # `[K]`, set by it where the episodes named no options, so that the ids are only actions.
+    only_actions: Array
 
     def __init__(
         self,
@@ -100,7 +102,7 @@ class OptionEpisodes(Record):
         self.lengths = checks.stored(lengths, np.int32)
         self.terminated = checks.stored(terminated, bool)
         self.unfinished = checks.stored(unfinished, bool)
-        self.hides_actions = checks.stored(np.zeros(count), bool)
+        self.hides_actions = self.only_actions = checks.stored(np.zeros(count), bool)
 
     @property
     def num_episodes(self) -> int:

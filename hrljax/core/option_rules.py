@@ -46,6 +46,20 @@ def follows_options(task: Task, data: Episodes | OptionEpisodes) -> Array:
     return jnp.stack([rule.kept.all() for rule in option_rules(task, data)]).all()
 
 
+def possible_stops(task: Task, durations: int) -> Table:
+    """`[H, 1, O, D, S]`: whether an option begun at a step can stop after so long in a state."""
+    xp = checks.namespace(task)
+    task = jax.tree.map(xp.asarray, task)
+    step, _, option, clock, state = np.indices(
+        (task.horizon, 1, task.num_options, durations, task.num_states), sparse=True
+    )
+    limit = np.array([limit or task.horizon for limit in task.options.max_duration])[option]
+    end = step + clock + 1
+    forced = task.terminal[state] | (end == task.horizon) | (clock + 1 == limit)
+    may_stop = _read(xp, task.options.termination, end, clock, state, option) > 0
+    return (forced | may_stop) & (clock < limit)
+
+
 def _step_rules(xp: Any, task: Task, episodes: Any, limits: Table) -> Iterator[Rule]:
     options, ids, decisions = task.options, episodes.option_ids, episodes.decisions
     states, actions = episodes.states[:, :-1], episodes.actions

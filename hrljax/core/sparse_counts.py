@@ -10,7 +10,7 @@ from jax import Array
 
 from hrljax.core import checks
 from hrljax.core.arrays import Step, at_step, is_concrete, per_step
-from hrljax.core.consistency import check_episodes, check_within
+from hrljax.core.consistency import check_episodes, check_fixed_rewards, check_within
 from hrljax.core.counts import tally_rewards
 from hrljax.core.decisions import Decisions, actions_of
 from hrljax.core.episodes import Episodes
@@ -47,6 +47,7 @@ class SparseCounts(Record):
         Under `jit` the lists cannot be cut to their true length, and have an entry per episode.
         """
         check_episodes(task, episodes, with_options=False, pooled=pool)
+        check_fixed_rewards(task, episodes)
         if not is_concrete(task, episodes):
             return tally_sparse(task, actions_of(task, episodes), pool)
         return cls.listing(task, episodes, pool)

@@ -3,6 +3,7 @@
 from typing import Any
 
 import jax
+import numpy as np
 from jax import Array
 
 from hrljax.core import Counts, Episodes, SparseCounts, Task
@@ -29,6 +30,18 @@ def check_action_data(task: Task, data: Any, pool: bool) -> None:
             f"the data must be Episodes, Counts or SparseCounts, not {type(data).__name__}; "
             "PEVIO learns from data that hold options and no actions"
         )
+
+
+def check_halves(first: Counts, second: Counts) -> None:
+    """Raise if two tables are plainly not independent, or the first has more episodes."""
+    if first is second:
+        raise ValueError("split='trim' needs two independent Counts, but got the same one twice")
+    if is_concrete(first, second):
+        begun, other = (int(np.asarray(half.outcomes)[0].sum()) for half in (first, second))
+        if begun - other > 6 * (begun + other) ** 0.5:  # terminal starts are not counted
+            raise ValueError(
+                f"split='trim' needs Counts of equally many episodes, but got {begun} and {other}"
+            )
 
 
 def action_counts(task: Task, data: Episodes | ActionCounts, pool: bool) -> ActionCounts:

@@ -12,7 +12,13 @@ from hrljax.confidence.widths import read_width, width_name
 from hrljax.core import Counts, Episodes, Policy, Task, checks
 from hrljax.core.arrays import greedy
 from hrljax.core.record import Record
-from hrljax.offline.action_data import ActionData, action_counts, check_action_data, trimmed_counts
+from hrljax.offline.action_data import (
+    ActionData,
+    action_counts,
+    check_action_data,
+    check_halves,
+    trimmed_counts,
+)
 from hrljax.offline.cautious import (
     ActionCounts,
     CautiousModel,
@@ -132,6 +138,7 @@ class ActionPEVIO(Record):
             checks.require_float64("trimming counts")
             for half in data:
                 check_action_data(task, half, pool=False)
+            check_halves(*data)
         else:
             raise ValueError("split='trim' needs Episodes, or a pair of independent Counts")
 

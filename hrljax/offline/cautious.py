@@ -92,10 +92,12 @@ class CautiousModel(eqx.Module):
     ) -> tuple[Array, Array]:
         """`backward_pass` on this model: `[H + 1, S]` V and `[H, S, O]` Q, both less `floor`."""
         task, floor = self.task, self.floor
-        acts_at = per_step(lambda available: available.any(-1) & ~task.terminal, options.initiation)
+        acts_at = per_step(lambda available: available.any(-1), options.initiation)
 
         def decide_or_rest(step: Step, q: Array) -> Array:
-            return jnp.where(acts_at(step), decide(step, q), -floor[step])
+            # A learner cannot know that a state with no option is out of reach: it gets the floor.
+            value = jnp.where(acts_at(step), decide(step, q), 0)
+            return jnp.where(task.terminal, -floor[step], value)
 
         backup, final = self.backup(options, optimistic=optimistic), jnp.zeros((), task.dtype)
         return backward_pass(backup, decide_or_rest, options, task.terminal, task.horizon, final)

@@ -55,7 +55,7 @@ def estimate(
         unseen: `[H]`, the return to assume from a choice that has no data. By default, the
             average of the choices that were made in that state, or else the worst state's.
     """
-    task = task_for(task, policy)
+    task = task_for(task, policy, reads_options=isinstance(data, OptionsOnly))
     if unseen is not None:
         unseen = checks.shaped("unseen", unseen, time=task.horizon).astype(task.dtype)
     check_data(task, data, pool)
@@ -77,11 +77,13 @@ def lower_bound(
     """A value that the policy reaches with chance `1 - delta`, if the result is `certified`.
 
     State-action data give the bound of `ActionPEVIO`, which holds however the policy was chosen.
-    State-option data give that of `PEVIO.safe`, or from counts `PEVIO.paper`, which is certified
-    only if `held_out` says that the policy was not chosen on these data.
+    State-option data give that of `PEVIO.safe`, or from folded counts `PEVIO.paper`, which is
+    certified only if `held_out` says that the policy was not chosen on these data.
     """
     if not isinstance(data, OptionsOnly):
         return ActionPEVIO(delta=delta, pool=pool, worst=worst).evaluate(task, data, policy)
+    if isinstance(data, OptionCounts) and not data.folded:
+        raise ValueError("a bound needs OptionEpisodes, or OptionCounts with folded=True")
     learner = PEVIO.safe(delta) if isinstance(data, OptionEpisodes) else PEVIO.paper(delta)
     return learner.with_fields(pool=pool).evaluate(task, data, policy, key, held_out=held_out)
 

@@ -11,6 +11,7 @@ from hrljax.core import Policy, Task
 from hrljax.core.arrays import contract, is_concrete
 from hrljax.core.compatibility import check_sizes
 from hrljax.core.record import one_line
+from hrljax.theory.coverage import same_options
 
 # What can stand between a fit and a certificate, by the keys of `Fit.doubts`.
 DOUBTS = {
@@ -136,8 +137,11 @@ def check_task(task: Task) -> None:
     task.check_undiscounted()
 
 
-def task_for(task: Task, policy: Policy) -> Task:
-    """The task with the options of a policy that is to be evaluated."""
+def task_for(task: Task, policy: Policy, *, reads_options: bool = False) -> Task:
+    """The task with the options of a policy that is to be evaluated.
+
+    If the evaluation `reads_options` from the data, those are the task's, and must be the policy's.
+    """
     check_task(task)
     if not isinstance(policy, Policy):
         raise ValueError(f"policy must be a Policy, not {type(policy).__name__}")
@@ -145,6 +149,14 @@ def task_for(task: Task, policy: Policy) -> Task:
     if len(policy.choice) not in (1, task.horizon):
         raise ValueError(
             f"the policy has {len(policy.choice)} steps, but the horizon is {task.horizon}"
+        )
+    same = not reads_options or same_options(task.options, policy.options)
+    if not is_concrete(same):
+        task = task.with_fields(initial=jnp.where(same, task.initial, jnp.nan))
+    elif not same:
+        raise ValueError(
+            "the policy's options are not the task's, which the data record: only state-action "
+            "data can evaluate other options"
         )
     return task.with_fields(options=policy.options)
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Self
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from hrljax.confidence import Evidence, Width
@@ -22,11 +23,19 @@ from hrljax.core import (
     Task,
     checks,
 )
-from hrljax.core.arrays import at_step, computed_once, greedy, masked_max, near_best
+from hrljax.core.arrays import (
+    at_step,
+    computed_once,
+    fold,
+    greedy,
+    is_concrete,
+    masked_max,
+    near_best,
+)
 from hrljax.core.consistency import check_decisions, check_table
 from hrljax.core.decisions import Decisions, decisions_of
 from hrljax.core.option_counts import tally_options
-from hrljax.core.option_rules import follows_options
+from hrljax.core.option_rules import follows_options, possible_stops
 from hrljax.core.record import Record
 from hrljax.offline import option_passes, splits
 from hrljax.offline.fit import Fit, assemble, check_settings, check_task, one_of, task_for
@@ -119,7 +128,9 @@ class PEVIO(Record):
 
         It can be certified only if `held_out` says that the policy was not chosen on these data.
         """
-        task = task_for(task, policy)
+        flat = isinstance(policy, Policy) and policy.options.is_primitive
+        reads_options = not flat or isinstance(data, OptionEpisodes | OptionCounts)
+        task = task_for(task, policy, reads_options=reads_options)
         self.check(task, data, key)
         return _fit(self, task, data, key, policy.choice, chosen_on_data=not held_out)
 
@@ -176,6 +187,12 @@ def _check_counts(learner: PEVIO, task: Task, counts: OptionCounts | Counts | Sp
         raise ValueError("pool=True needs episodes: OptionCounts hold no utility for each duration")
     else:
         check_table(task, counts, counts.utility_sum, over_options=True, pooled=False)
+        if is_concrete(task, counts):
+            outcomes = np.asarray(counts.outcomes)
+            ok = (outcomes == 0) | possible_stops(task, outcomes.shape[3])
+            axes = ("step", "state", "option", "duration index", "next state")
+            fault = "is {}, but the task's option cannot stop there after so long"
+            checks.require("outcomes", axes, ok, outcomes, fault)
 
 
 def _cell_delta(learner: PEVIO, task: Task) -> Array:
@@ -201,7 +218,8 @@ def backward_over(
 ) -> tuple[Callable[[Settle], Any], Array, Array | bool]:
     """The pass that suits the data, whether they are valid, and whether an option was cut off."""
     if isinstance(data, OptionCounts):
-        valid = ~jnp.isnan(data.utility_sum).any()
+        valid = ((data.outcomes == 0) | possible_stops(task, data.outcomes.shape[3])).all()
+        valid &= ~jnp.isnan(data.utility_sum).any()
         return partial(option_passes.over_option_counts, task, limits, data), valid, False
     if isinstance(data, Counts | SparseCounts):
         counts = data.pooled() if learner.pool else data
@@ -236,7 +254,9 @@ def _fit(
             value = masked_max(q, available)
         else:
             value = jnp.where(available, at_step(choice, step).astype(q.dtype) * q, 0).sum(-1)
-        value = computed_once(value)
+        # A learner cannot know that a state with no option is out of reach: it gets the floor.
+        stuck = ~fold(jnp.logical_or, available, -1) & ~task.terminal
+        value = computed_once(jnp.where(stuck, floor[step], value))
         return value, (value, q, visits, jnp.where(live, penalty, 0))
 
     run, valid, cut_off = backward_over(learner, task, limits, data, key)

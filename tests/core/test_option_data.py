@@ -56,3 +56,11 @@ def test_option_counts_check_their_tables():
     outcomes[1, 0, 0, 1, 2] = 1
     with pytest.raises(ValueError, match=r"outcomes\[1, 0, 0, 1, 2\].*past the horizon"):
         hj.OptionCounts(outcomes, utility_sum)
+
+
+def test_durations_are_right_when_state_0_is_terminal():
+    options = hj.Options(np.ones((2, 1, 1)), np.zeros((2, 1)), max_duration=2)
+    task = hj.Task(options, 1, 4, reward_range=(-1, 0), terminal=[True, False])
+    log = hj.OptionEpisodes([[1, 1, 1]], [[0, 0]], [[-2.0, -2.0]], [[2, 2]])
+    outcomes = hj.OptionCounts.of(task, log).outcomes
+    assert np.argwhere(outcomes).tolist() == [[0, 1, 0, 1, 1], [2, 1, 0, 1, 1]]

@@ -28,7 +28,7 @@ def case(form="dense-markov", cut=False):
 
 def edited(record, **changes):
     """The record, built again with some fields changed."""
-    names = [field.name for field in dataclasses.fields(record) if field.name != "hides_actions"]
+    names = [field.name for field in dataclasses.fields(record) if "_actions" not in field.name]
     return type(record)(**{name: getattr(record, name) for name in names} | changes)
 
 

@@ -56,6 +56,12 @@ def counts(steps=3, reward=0.0):
     return hj.Counts(np.ones((steps, 3, 2, 3), int), np.full((steps, 3, 2), reward))
 
 
+def two_step_options():
+    outcomes = np.zeros((3, 3, 2, 2, 3), int)
+    outcomes[0, 0, 0, 1, 1] = 1
+    return hj.OptionCounts(outcomes, np.zeros((3, 3, 2)))
+
+
 @pytest.mark.parametrize(
     ("call", "message"),
     [
@@ -81,6 +87,11 @@ def counts(steps=3, reward=0.0):
         (lambda: ActionPEVIO().fit(TASK, counts(reward=6.0)), r"action 0\) is 2, outside"),
         (lambda: ActionPEVIO("additive", split="trim").fit(TASK, counts(), KEY), "a pair of"),
         (lambda: ActionPEVIO().fit(TASK, with_entry(EPISODES, "rewards", (0, 0), 0)), "fixed_rew"),
+        (lambda: hj.offline.estimate(TASK, LOG, hj.Policy.uniform(FLAT.options)), "not the task's"),
+        (lambda: PEVIO().fit(TASK, LOG.with_fields(only_actions=np.ones(2, bool))), "hold actions"),
+        (lambda: PEVIO().fit(FLAT, two_step_options()), "cannot stop there after so long"),
+        (lambda: ActionPEVIO("additive", split="trim").fit(TASK, [counts()] * 2, KEY), "twice"),
+        (lambda: hj.Counts.of(TASK, with_entry(EPISODES, "rewards", (0, 0), 0)), "fixed_rewards"),
         (lambda: hj.SparseCounts.from_rows(TASK, [0], [0], [0], [3]), r"row 0\) is 3"),
     ],
 )
@@ -131,3 +142,10 @@ def test_little_or_no_data_give_a_valid_fit(learner, count):
     assert "learned nothing" in fit.explain()
     assert np.isfinite(fit.penalty).all()
     hj.Policy(OPTIONS, fit.policy.choice)
+
+
+def test_a_state_with_no_option_is_worth_the_floor():
+    options = hj.Options([[[1.0]]], [[1.0]], initiation=[[[True]], [[False]]])
+    task = hj.Task(options, 0, 2, reward_range=(-1, 0), fixed_rewards=True)
+    data = hj.Counts(np.full((2, 1, 1, 1), 9), np.full((2, 1, 1), -9.0))
+    assert ActionPEVIO().fit(task, data).value == -2
