@@ -56,7 +56,7 @@ class _Attributes(eqx.Module):
     values: dict[str, Any]
 
     def restored(self) -> Any:
-        learner = object.__new__(self.kind)
+        learner: Any = object.__new__(self.kind)
         vars(learner).update(self.values)
         return learner
 
@@ -80,10 +80,11 @@ def advance(
     learner = jax.tree.map(
         lambda x: checks.stored(x, task.dtype) if isinstance(x, float) else x, learner
     )
+    traced: Any = learner
     if jax.tree_util.all_leaves([learner]) and hasattr(learner, "__dict__"):
-        learner = _Attributes(type(learner), dict(vars(learner)))
+        traced = _Attributes(type(learner), dict(vars(learner)))
     known = answers(mdp, task, state.grid)
-    return _advance(key, mdp, task, learner, state, known, count, record_at, size)
+    return _advance(key, mdp, task, traced, state, known, count, record_at, size)
 
 
 def choice_table(task: Task, policy: Any) -> Array:
