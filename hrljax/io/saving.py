@@ -23,6 +23,8 @@ VERSION = 1
 _RECORDS = {"mdp": MDP, "options": Options, "policy": Policy}
 _REWARDS = {"fixed": FixedReward, "bernoulli": Bernoulli, "outcome": OutcomeReward}
 _LABELS = ("state_labels", "action_labels", "option_labels")
+# A file holds dense dynamics as users write them, whatever layout is fastest in memory.
+_ROWS, _COLUMNS = "mdp.transition.probability", "mdp.transition.columns"
 Labels = Sequence[Any] | None
 T = TypeVar("T")
 
@@ -181,7 +183,10 @@ def _describe(record: Any) -> dict[str, Any]:
 def _tables(name: str, record: Any) -> dict[str, Any]:
     """A record's arrays, under names such as `mdp.transition.probability`."""
     leaves, _ = jax.tree.flatten_with_path(record)
-    return {name + jax.tree_util.keystr(path): np.asarray(leaf) for path, leaf in leaves}
+    tables = {name + jax.tree_util.keystr(path): np.asarray(leaf) for path, leaf in leaves}
+    if _COLUMNS in tables:
+        tables[_ROWS] = tables.pop(_COLUMNS).swapaxes(1, 3)
+    return tables
 
 
 def _build_mdp(name: str, facts: dict[str, Any], arrays: dict[str, Any]) -> MDP:
@@ -210,7 +215,8 @@ def _with_saved_bits(name: str, record: T, arrays: dict[str, Any]) -> T:
     """Undo the last-bit changes of normalising rows again, so that a round trip is exact."""
 
     def restore(path: Any, checked: jax.Array) -> jax.Array:
-        saved = arrays[name + jax.tree_util.keystr(path)]
+        key = name + jax.tree_util.keystr(path)
+        saved = arrays[_ROWS].swapaxes(1, 3) if key == _COLUMNS else arrays[key]
         if saved.dtype.kind != "f" or (saved.dtype, saved.shape) != (checked.dtype, checked.shape):
             return checked
         close = np.allclose(saved, checked, rtol=8 * np.finfo(saved.dtype).eps, atol=0)
