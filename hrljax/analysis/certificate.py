@@ -105,10 +105,16 @@ def _obstacle(problem: LogProblem, fresh: np.ndarray | None) -> str | None:
         return "a log without episodes does not show where they start: name a state with --start"
     if not log.has_options:
         return None
-    unfinished = (log.ending == Ending.UNFINISHED) & (log.arrival[log.last] < horizon)
+    early = log.arrival[log.last] < horizon
+    unfinished = (log.ending == Ending.UNFINISHED) & early
     if unfinished.any() or ((log.step < horizon) & (log.arrival > horizon)).any():
         return (
             "the log or the horizon cuts some options off, and leaving them out favours short ones"
+        )
+    if "truncated" not in log.origin.headings and ((log.ending == Ending.CUT) & early).any():
+        return (
+            "some episodes are cut off before the horizon, perhaps inside an option: add a "
+            "truncated column that says whether the last option was still running"
         )
     if fresh is None:
         return "option decisions bound only a policy that was chosen without them"
