@@ -144,12 +144,13 @@ def summarise(
         bound_is_floor=bound is not None and bound <= problem.floor + _NEGLIGIBLE * spread,
         no_bound=certificate.reason,
         confidence=1 - delta,
-        assumptions=(*_assumptions(problem), *assumptions),
+        assumptions=(*assumptions_of(problem), *assumptions),
         notes=(*log.notes, *_notes(problem, past), *notes),
     )
 
 
-def _assumptions(problem: LogProblem) -> list[str]:
+def assumptions_of(problem: LogProblem) -> list[str]:
+    """What any finding from this log rests on, in sentences."""
     log, task = problem.log, problem.task
     said = ["The state holds all that matters: the behaviour acted on nothing that the log omits."]
     guessed = np.count_nonzero(problem.terminated & (log.ending == Ending.UNMARKED))
@@ -162,7 +163,17 @@ def _assumptions(problem: LogProblem) -> list[str]:
             )
         if "step" not in log.origin.headings:
             said.append("The rows of each episode stand in time order.")
+        shows_resets = log.origin.headings.keys() & {"truncated", "done", "next_state"}
+        if log.episodes_from == "flags" and not shows_resets:
+            said.append(
+                "Every episode's end is flagged: none was cut off by a time limit. If some were, "
+                "add a truncated or an episode column."
+            )
     else:
+        said.append(
+            "The rows are unselected draws: none was dropped as a duplicate, or for its reward "
+            "or next state."
+        )
         if guessed:
             said.append(
                 f"Rows that seem to end an episode were taken as terminal, except for the bound: "
@@ -201,7 +212,7 @@ def _notes(problem: LogProblem, past: int) -> list[str]:
     reached[problem.next_state[log.arrival < horizon]] = True
     if idle := np.count_nonzero((reached & ~problem.visits.any((0, 2)))[: problem.end]):
         notes.append(
-            f"States that the log reaches but never acts in: {idle:,}. They are taken to be worth "
-            "the least possible return, and get no recommendation."
+            f"States that the log reaches but never acts in: {idle:,}. They get no recommendation, "
+            "and for the policy and the bound they are worth the least possible return."
         )
     return notes

@@ -5,7 +5,10 @@ import pytest
 
 import hrljax as hj
 from hrljax.analysis.certificate import _obstacle
+from hrljax.analysis.summary import assumptions_of
 from hrljax.io import LogProblem
+
+STEPS = pd.DataFrame({"state": [0, 1] * 2, "action": 0, "reward": [1, 0] * 2, "terminated": False})
 
 
 @pytest.mark.parametrize(
@@ -23,3 +26,13 @@ def test_an_option_that_may_have_been_cut_off_is_not_certified(flags, ends, hori
     log = hj.read_log(pd.DataFrame({"episode": [0, 1], **row, **flags}), ends=ends)
     reason = _obstacle(LogProblem.of(log, horizon, reward_range=(-1, 1)), log.first >= 0)
     assert "add a truncated column" in reason if refused else reason is None
+
+
+def test_unflagged_time_limits_and_selected_rows_are_named():
+    def said(frame, **read):
+        return " ".join(assumptions_of(LogProblem.of(hj.read_log(frame, **read), 4)))
+
+    assert "time limit" in said(STEPS)
+    assert "time limit" not in said(STEPS.assign(truncated=[False, True] * 2))
+    assert "unselected" in said(STEPS.assign(next_state=[1, 0] * 2), episodes="none")
+    assert "unselected" not in said(STEPS)
