@@ -75,13 +75,17 @@ def discover(
         names = "lower_bound unrounded_bound flat_bound no_bound_reason learned_nothing cost"
         summary = {name: getattr(found, name) for name in names.split()}
         summary |= {"horizon": horizon, "steps_past_horizon": past, "notes": read.notes}
-        print(json.dumps(summary | {"options": str(out)}, indent=2))
+        print(
+            json.dumps(summary | {"assumptions": found.assumptions, "options": str(out)}, indent=2)
+        )
         return
     print(
         f"Read {read.num_rows:,} steps with {len(read.states):,} states and "
         f"{len(read.actions):,} actions. The horizon is {horizon}, and {past:,} steps lie past it.",
         *read.notes,
         *_findings(found, delta, rounded),
+        "Assumed",
+        *(f"  - {sentence}" for sentence in found.assumptions),
         f"Wrote {out}. Use it with `hrljax fit --options`, or in a study.",
         sep="\n",
     )

@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 
 from hrljax.analysis.certificate import certify
+from hrljax.analysis.summary import assumptions_of
 from hrljax.core import Options, Policy
 from hrljax.discovery import reports
 from hrljax.discovery.certified import from_data
@@ -30,6 +31,7 @@ class LogDiscovery:
         learned_nothing: whether the search saw no way to beat the least possible return.
         cost: the price of a decision that was used.
         history: `[steps]`, the pessimistic `value - cost * decisions` from the logged starts.
+        assumptions: what the bounds rest on.
     """
 
     options: Options
@@ -41,6 +43,7 @@ class LogDiscovery:
     learned_nothing: bool
     cost: float
     history: np.ndarray
+    assumptions: tuple[str, ...]
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the options with the log's labels, for `hrljax fit --options` and for studies."""
@@ -116,4 +119,5 @@ def from_log(
         learned_nothing=bool(found.learned_nothing),
         cost=float(found.cost),
         history=np.asarray(found.history),
+        assumptions=tuple(assumptions_of(problem)),
     )

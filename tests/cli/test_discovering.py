@@ -48,6 +48,8 @@ def test_options_from_a_log_are_worth_their_bound_on_the_true_model(log, tmp_pat
 
     shown = run("discover", log, "-o", tmp_path / "o.npz", *flags).stdout
     assert f"worth at least {np.floor(summary['lower_bound'] * 1000) / 1000:.3f}" in shown
+    assert "Every reward lies from 0 to 1." in summary["assumptions"]
+    assert all(sentence in shown for sentence in summary["assumptions"])
     shown = run("discover", log, "-o", tmp_path / "o.npz", *flags[:2], "--stationary").stdout
     assert "no certified value: no --reward-range" in shown
 
