@@ -7,7 +7,7 @@ import numpy as np
 
 from hrljax.analysis.certificate import certify
 from hrljax.analysis.interval import estimate_with_interval
-from hrljax.analysis.summary import Summary, check_settings, summarise
+from hrljax.analysis.summary import OPTIONS_FROM_LOG, Summary, check_settings, summarise
 from hrljax.core import Options, Policy
 from hrljax.io import Log, LogProblem, PolicyTable, Saved, read_policy
 from hrljax.io.cells import EMPTY, find_labels
@@ -40,6 +40,7 @@ def evaluate_log(
         horizon: by default, the steps that the policy lists.
         independent: whether the policy was chosen without this log. The bound is then tighter
             where there are many start states, and a log of option decisions can give one.
+            It does not change the bound if the options' file says that they came from a log.
 
     The other arguments are those of `fit_log`.
     """
@@ -65,6 +66,11 @@ def evaluate_log(
     given, notes = _as_policy(table, problem)
     if table.counts_from:
         notes.append("The policy's steps were taken to count from 1.")
+    if not independent:
+        notes.append(_OPTIMISTIC)
+    elif problem.options_from_log:
+        notes.append(OPTIONS_FROM_LOG)
+        independent = False  # the options are part of the policy
     fresh = np.ones(log.num_episodes, bool) if independent else None
     return summarise(
         problem,
@@ -72,7 +78,7 @@ def evaluate_log(
         certify(problem, given, fresh, delta, seed),
         delta,
         ["The policy was chosen without this log."] if independent else [],
-        notes if independent else [*notes, _OPTIMISTIC],
+        notes,
     )
 
 

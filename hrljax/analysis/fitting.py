@@ -10,7 +10,7 @@ import pandas as pd
 from hrljax.analysis import learning
 from hrljax.analysis.certificate import certify
 from hrljax.analysis.interval import estimate_with_interval
-from hrljax.analysis.summary import Summary, check_settings, summarise
+from hrljax.analysis.summary import OPTIONS_FROM_LOG, Summary, check_settings, summarise
 from hrljax.analysis.together import together
 from hrljax.core import Options, checks
 from hrljax.io import Log, LogProblem, Saved
@@ -95,10 +95,7 @@ def fit_log(
         lambda: _table(problem, learned),
     )
     if split and problem.options_from_log:
-        notes.append(
-            "The options were learned from a log. If it was this one, the estimate is too high; "
-            "the bound holds even then."
-        )
+        notes.append(OPTIONS_FROM_LOG)
     if learned.nothing:
         notes.append(
             "Nothing was learned: no choice at the start was found better than the least possible "

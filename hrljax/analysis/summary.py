@@ -15,6 +15,10 @@ from hrljax.io import Ending, LogProblem
 _MOST_UNCOVERED = 0.5
 # A bound within this share of the reward range from the floor says nothing.
 _NEGLIGIBLE = 1e-6
+OPTIONS_FROM_LOG = (
+    "The options were learned from a log. If it was this one, the estimate is too high; "
+    "the bound holds even then."
+)
 
 
 @dataclass(frozen=True)

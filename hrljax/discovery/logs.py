@@ -22,7 +22,8 @@ class LogDiscovery:
     """Options found in a log. The bounds all hold together, with chance `1 - delta`.
 
     Attributes:
-        options: numbered as the log's `states` and `actions` are.
+        options: numbered as the log's `states` and `actions` are. To use them on the same log,
+            `save` and `load` them: only the file records that they came from a log.
         log: the log.
         lower_bound: on the value of the best policy over the options, or `None`.
         unrounded_bound: the same before any rounding.
