@@ -5,7 +5,7 @@ import pandas as pd
 import xarray as xr
 
 from hrljax.study.errors import StudyError, nearest
-from hrljax.study.statistics import pick, settings_table, summarise
+from hrljax.study.statistics import pick, rises, settings_table, summarise
 
 
 def tuned_keys(results: xr.Dataset) -> list[str]:
@@ -31,15 +31,20 @@ def groups(table: pd.DataFrame, keys: list[str]) -> list[np.ndarray]:
 
 
 def at_best(
-    results: xr.Dataset, variable: str | None = None, *, maximise: bool = False
+    results: xr.Dataset, variable: str | None = None, *, maximise: bool | None = None
 ) -> xr.Dataset:
     """Each learner at its best swept values, for each world and size.
 
     The values are chosen on every other replicate, and the result holds only the rest, so that
     luck in the choice does not flatter a learner with a wide sweep. A setting with a NaN among the
     choosing replicates is chosen last. The chosen values are coordinates on `(setting, episodes)`.
+
+    By default a lower bound, and the variable that it bounds, are maximised, and the headline and
+    all others are minimised.
     """
-    scores = pick(results, variable).values
+    array = pick(results, variable)
+    scores = array.values
+    maximise = rises(results, str(array.name)) if maximise is None else maximise
     if scores.shape[-1] < 2:
         raise StudyError("Choosing on some replicates and scoring on others takes at least two.")
     with np.errstate(invalid="ignore"):

@@ -18,7 +18,7 @@ from hrljax.plots.style import describe, key_columns, note
 from hrljax.study.compare import at_best, groups, tuned_keys, world_keys
 from hrljax.study.errors import StudyError, nearest
 from hrljax.study.files import write_atomically
-from hrljax.study.statistics import bounds, headline, pick, settings_table, summarise
+from hrljax.study.statistics import bounds, headline, pick, rises, settings_table, summarise
 
 FORMATS = ("png", "pdf", "svg")
 MOST_CURVES, MOST_PANELS = 8, 12
@@ -108,13 +108,6 @@ def _curve_panels(
             yield f"{title}\n{chosen}".strip(), partial(_held_out, curves, rows)
     elif tuned and rivals and worlds:
         yield "", partial(_thinned, curves, table)
-
-
-def rises(results: xr.Dataset, variable: str) -> bool:
-    """Whether more of a variable is better, as for a value or a lower bound on one."""
-    lower = bounds(results, ["lower"])
-    bounded = variable in lower or variable in [results[name].attrs["of"] for name in lower]
-    return bounded and results[variable].attrs.get("role") != "headline"
 
 
 def _held_out(curves: Callable[..., Any], table: pd.DataFrame, ax: Any) -> None:

@@ -10,7 +10,6 @@ import xarray as xr
 from hrljax.study import statistics
 from hrljax.study.compare import at_best, groups, paired_differences, tuned_keys, world_keys
 from hrljax.study.errors import StudyError, nearest
-from hrljax.study.figures import rises
 from hrljax.study.progress import counted
 from hrljax.study.tables import as_text, plain_value, readable
 
@@ -89,7 +88,9 @@ class Report:
 
     def _at_best(self) -> xr.Dataset:
         return at_best(
-            self.results[[self._name]], self._name, maximise=rises(self.results, self._name)
+            self.results[[self._name]],
+            self._name,
+            maximise=statistics.rises(self.results, self._name),
         )
 
     def _summary(self) -> tuple[str, pd.DataFrame]:

@@ -164,6 +164,13 @@ def bounds(results: xr.Dataset, roles: Sequence[str] = ("lower", "upper")) -> li
     return [str(name) for name, array in results.items() if array.attrs.get("role") in roles]
 
 
+def rises(results: xr.Dataset, variable: str) -> bool:
+    """Whether more of a variable is better, as for a value or a lower bound on one."""
+    lower = bounds(results, ["lower"])
+    bounded = variable in lower or variable in [results[name].attrs["of"] for name in lower]
+    return bounded and results[variable].attrs.get("role") != "headline"
+
+
 def failures(results: xr.Dataset) -> pd.DataFrame:
     """The settings with a NaN in their headline variable: how many replicates, and the first."""
     array = pick(results, None)

@@ -85,6 +85,15 @@ def test_the_best_value_is_chosen_for_each_learner_and_size():
     assert gaps["mean"].tolist() == pytest.approx([3, -3], abs=0.03)
 
 
+def test_the_best_of_a_value_or_its_lower_bound_is_the_highest():
+    results = results_of(np.arange(2.0)[:, None, None] + np.zeros((2, 1, 4)), [10], scale=[1, 2])
+    results["value"] = results["loss"].drop_attrs(deep=False)
+    results["bound"] = results["value"].assign_attrs(role="lower", of="value")
+    chosen = [study.at_best(results, name)["scale"].item() for name in ("loss", "value", "bound")]
+    assert chosen == [1, 2, 2]
+    assert study.at_best(results, "value", maximise=False)["scale"].item() == 1
+
+
 def test_choosing_among_equals_gains_nothing():
     results = results_of(noise(50, 100, 20), range(1, 101), scale=range(50))
     error = 1 / np.sqrt(100 * 10)
