@@ -15,6 +15,8 @@ from hrljax.study.tables import as_text, plain_value, readable
 
 TABLES = ("summary", "best", "differences", "slopes", "needed", "coverage", "replicates")
 MOST_ROWS = 60
+# With fewer replicates, a bootstrap interval covers much less often than it says.
+FEW_REPLICATES = 20
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,7 @@ class Report:
                 sections.append(_section(*self.table(name)))
         for bound in statistics.bounds(results) if full else ():
             sections.append(_section(*self._coverage(bound)))
+        sections.append(_caution(results.sizes["replicate"], halved="best" in names))
         return "\n\n".join(filter(None, sections))
 
     def warning(self) -> str:
@@ -174,3 +177,17 @@ class Report:
 
 def _section(caption: str, table: pd.DataFrame) -> str:
     return f"{caption}\n{as_text(readable(table), MOST_ROWS)}"
+
+
+def _caution(replicates: int, *, halved: bool) -> str:
+    """A warning if intervals rest on few replicates. Learners at their best are scored on half."""
+    if replicates < FEW_REPLICATES:
+        which = "the bootstrap intervals"
+    elif halved and replicates // 2 < FEW_REPLICATES:
+        which = "the intervals of learners at their best"
+    else:
+        return ""
+    return (
+        f"Caution: {which} rest on fewer than {FEW_REPLICATES} replicates, so they are too "
+        "narrow.\nAn interval of no width means only that no variation was seen."
+    )

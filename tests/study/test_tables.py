@@ -52,3 +52,14 @@ def test_a_report_describes_each_world_once_and_uses_the_studys_target():
     assert "slip           bias\n0     5.000 ± 0.000\n1     7.000 ± 0.000\n" in text
     assert "stays at or below 4" in text
     assert "stays at or below" not in Report(results, "bias").text(full=False)
+
+
+@pytest.mark.parametrize(
+    ("replicates", "scales", "warned"),
+    [(19, [], True), (20, [], False), (39, [1, 2], True), (40, [1, 2], False)],
+)
+def test_intervals_from_few_replicates_get_a_caution(replicates, scales, warned):
+    swept = {"scale": scales} if scales else {}
+    results = results_of(np.ones((len(scales) or 1, 1, replicates)), [10], **swept)
+    results.attrs.update(title="Few", study=f'{{"replicates": {replicates}}}')
+    assert ("fewer than 20 replicates" in Report(results).text(full=False)) == warned
