@@ -34,7 +34,8 @@ def certify(
     """
     if reason := _obstacle(problem, fresh):
         return Certificate(None, reason)
-    log, task = problem.log, problem.task
+    # The policy's options are the task's, except that the unknown choice may start anywhere.
+    log, task = problem.log, problem.task.with_fields(options=policy.options)
     # Bounds from steps hold for every policy at once, so the fitted episodes can serve again.
     # Bounds from option decisions need fresh ones.
     measuring, starting = None, None

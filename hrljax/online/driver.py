@@ -46,8 +46,8 @@ def run(
             shapes, so that continuing never compiles again.
 
     Example:
-        >>> mdp, options = hrljax.envs.river(duration=4)
-        >>> run(jax.random.key(0), mdp, options, UCRL(), 100, record_at=[10, 100]).regret.shape
+        >>> (mdp, options), learner = hj.envs.river(duration=4), hj.online.UCRL()
+        >>> run(jax.random.key(0), mdp, options, learner, 100, record_at=[10, 100]).regret.shape
         (2,)
     """
     task = Task.of(mdp, options)
