@@ -10,6 +10,8 @@ from hrljax.core.programs import Call, Footprint, Program, compile_block
 
 # The most that a chunk's busiest array should take on a CPU. Beyond it a core leaves its cache.
 _CACHE_BYTES = 2**18
+# The same for the largest array that it makes, which is written once and read once.
+_SPILL_BYTES = 2**21
 # What one call reads and writes on a CPU: enough to hide Python, and little enough to be reused.
 _BLOCK_BYTES = 2**23
 _BLOCKS_PER_CORE = 4
@@ -65,7 +67,9 @@ def plan_chunks(
     share = -(-count // (threads * len(devices)))
     guess = item.inputs + item.outputs + 4 * item.largest
     if chunk is None:
-        cached = max(_power_of_two(_CACHE_BYTES // item.busiest), item.across_items * _LANES)
+        made = item.largest if item.largest > item.inputs else 1
+        fitting = min(_CACHE_BYTES // item.busiest, _SPILL_BYTES // made)
+        cached = max(_power_of_two(fitting), item.across_items * _LANES)
         chunk = cached if on_cpu else share
         chunk = min(chunk, _power_of_two(budget // (threads * guess)))
     chunk = _even_split(share, chunk)

@@ -24,15 +24,20 @@ class Evaluation(eqx.Module):
     Attributes:
         value: the expected return from the start law.
         values: `[H + 1, S]`, V: the value when an option is about to be chosen.
-        q: `[H, S, O]`, Q: the value of starting each option, `-inf` where it cannot start.
+        q_by_option: `q` as it was computed, `[H, O, S]`.
     """
 
     value: Array
     values: Array
-    q: Array
+    q_by_option: Array
+
+    @property
+    def q(self) -> Array:
+        """`[H, S, O]`, Q: the value of starting each option, `-inf` where it cannot start."""
+        return jnp.swapaxes(self.q_by_option, -1, -2)
 
     def __repr__(self) -> str:
-        *batch, horizon, states, options = self.q.shape
+        *batch, horizon, options, states = self.q_by_option.shape
         shown = {"value": f"{self.value:.7g}"} if is_concrete(self.value) and not batch else {}
         return one_line(
             self, tuple(batch), **shown, horizon=horizon, states=states, options=options
@@ -55,7 +60,9 @@ class Solution(Evaluation):
     @property
     def policy(self) -> Policy:
         """`best_option` as a policy. Its table is O times larger, so it is made on request."""
-        choice = jax.nn.one_hot(self.best_option, self.q.shape[-1], dtype=self.q.dtype)
+        choice = jax.nn.one_hot(
+            self.best_option, self.q_by_option.shape[-2], dtype=self.value.dtype
+        )
         return Policy.unchecked(options=self.options, choice=choice)
 
 
@@ -85,9 +92,8 @@ def _solve_flat(mdp: MDP) -> Solution:
 @jax.jit
 def _solve(mdp: MDP, options: Options, final: Array) -> Solution:
     best = _exact_values(mdp, options, best_available(options), final)
-    # With the state last, the search for the best option is vectorised.
-    best_option = best_index(jnp.swapaxes(best.q, 1, 2), jnp.bool_(True), axis=1)
-    return Solution(best.value, best.values, best.q, options, best_option)
+    best_option = best_index(best.q_by_option, jnp.bool_(True), axis=1)
+    return Solution(best.value, best.values, best.q_by_option, options, best_option)
 
 
 @jax.jit
@@ -102,4 +108,4 @@ def _exact_values(mdp: MDP, options: Options, decide: Decide, final: Array) -> E
     )
     # `final` is NaN if traced input was bad, and the masks can hide that from `values[0]`.
     value = contract("s,s->", mdp.initial, values[0]) + final
-    return Evaluation(value, values, q)
+    return Evaluation(value, values, jnp.swapaxes(q, 1, 2))
