@@ -1,4 +1,4 @@
-"""What the offline learners achieve on four rooms and Taxi, as the tables of docs/offline.md.
+"""What the offline learners achieve on four rooms and Taxi.
 
 python -m benchmarks.offline_figures {rooms,taxi,certified} [--seeds N]
 """
