@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test check bench
+.PHONY: demo test check docs bench
 
 demo: $(VENV)/.with-gym
 	$(BIN)/hrljax run four-rooms -o runs/demo
@@ -15,6 +15,10 @@ check: $(VENV)/.with-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The manual and the API reference, in site/. A broken link or docstring stops the build.
+docs: $(VENV)/.with-dev
+	$(BIN)/mkdocs build
 
 # `make bench ONLY=kernels` runs the workloads whose names contain that word.
 bench: $(VENV)/.with-bench

@@ -1,0 +1,60 @@
+site_name: hrljax
+site_description: Hierarchical reinforcement learning with options in finite-horizon tabular MDPs
+strict: true
+use_directory_urls: false # so that site/index.html opens with no server
+exclude_docs: "*.py"
+hooks: [docs/hooks.py] # adds the README, the notebooks and the API reference
+
+# With these settings the pages load nothing from another host.
+theme:
+  name: readthedocs
+  highlightjs: false
+  navigation_depth: 2
+extra_css: [extra.css]
+
+markdown_extensions:
+  - toc: { permalink: true }
+  - pymdownx.highlight: { noclasses: true }
+  - pymdownx.superfences
+
+validation:
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [.]
+          options:
+            # One entry may describe several arguments.
+            docstring_options: { warn_missing_types: false, warn_unknown_params: false }
+            docstring_section_style: list
+            filters: ["!^_"]
+            members_order: source
+            merge_init_into_class: true
+            separate_signature: true
+            show_bases: false
+            show_root_heading: true
+            show_root_full_path: false
+            show_source: false
+
+nav:
+  - Start: index.md
+  - The model: model.md
+  - Problems: problems.md
+  - Offline learning: offline.md
+  - Offline theory: offline-theory.md
+  - Online learning: online.md
+  - Your own learner: own-learner.md
+  - Discovery: discovery.md
+  - Studies: studies.md
+  - Studies at scale: scale.md
+  - Logs: logs.md
+  - Outside models: outside-models.md
+  - ICU-Sepsis: sepsis.md
+  - Speed: speed.md
+  - Architecture: architecture.md
