@@ -12,20 +12,7 @@ from hrljax.core import MDP, Options, checks
 from hrljax.core.arrays import greedy, is_concrete
 from hrljax.core.checks import Table
 from hrljax.core.compatibility import check_single
-
-
-def parameter(name: str, value: Any, low: float = 0, high: float = 1) -> Table:
-    """Read one number, which stays in NumPy unless it is traced."""
-    table = checks.shaped(name, value) * 1.0
-    ok = (table >= low) & (table <= high)
-    return checks.checked(name, (), ok, table, f"is {{}}, but must lie in [{low:g}, {high:g}]")
-
-
-def noisy(actions: Table, num_actions: int, option_noise: Any = 0) -> Table:
-    """The law that takes the given actions, or with chance `option_noise` a uniform one."""
-    noise = parameter("option_noise", option_noise)
-    chosen = actions[..., None] == np.arange(num_actions).reshape(*[1] * actions.ndim, -1)
-    return (1 - noise) * chosen + noise / num_actions
+from hrljax.envs.noise import noisy, noisy_allowed
 
 
 def primitive_options(mdp: MDP) -> Options:
@@ -54,7 +41,7 @@ def repeat_options(
     actions = range(check_single(mdp).num_actions) if actions is None else actions
     repeated = _read_actions(mdp, actions, option=None)
     possible = checks.as_table("allowed", mdp.allowed)[:, repeated]
-    policy = _allowed_noise(mdp, np.broadcast_to(repeated, possible.shape), option_noise)
+    policy = noisy_allowed(mdp, np.broadcast_to(repeated, possible.shape), option_noise)
     starts = (
         np.arange(mdp.horizon) % duration == 0 if aligned and duration > 1 else np.ones(1, bool)
     )
@@ -102,7 +89,7 @@ def subgoal_options(
     checks.require("subgoals", ["option"], targets.any(1), targets.any(1), "marks no state")
     with jax.ensure_compile_time_eval():
         actions = checks.as_table("actions", _quickest_actions(mdp, targets))
-    policy = _allowed_noise(mdp, actions, option_noise)
+    policy = noisy_allowed(mdp, actions, option_noise)
     return Options(policy, targets.T, max_duration=max_duration)
 
 
@@ -137,15 +124,6 @@ def _read_actions(mdp: MDP, actions: Any, **axis: None) -> np.ndarray:
     table = checks.shaped("actions", actions, **axis)
     checks.is_index("actions", list(axis), table, mdp.num_actions, "actions")
     return table.astype(int)
-
-
-def _allowed_noise(mdp: MDP, actions: Table, option_noise: Any) -> Table:
-    """Like `noisy`, for `[S, O]` actions, with noise that keeps to the allowed actions."""
-    noise = parameter("option_noise", option_noise)
-    allowed = checks.as_table("allowed", mdp.allowed)
-    allowed = allowed | ~allowed.any(1, keepdims=True)
-    uniform = allowed / allowed.sum(1, keepdims=True)
-    return (1 - noise) * noisy(actions, mdp.num_actions) + noise * uniform[:, None]
 
 
 @jax.jit

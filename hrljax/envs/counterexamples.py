@@ -8,6 +8,7 @@ from jax import Array
 
 from hrljax.core import MDP, Options, Sparse, checks
 from hrljax.core.checks import Table
+from hrljax.theory.offline import hard_instance_sizes
 
 
 def hard_instance(
@@ -38,11 +39,7 @@ def hard_instance(
         least_gap: if given, tau is drawn uniformly on a log scale between this and `gap`. No one
             gap is hard for every size of dataset, but this mixture is.
     """
-    steps = checks.whole_number("steps", steps, least=2)
-    states = checks.whole_number("states", states)
-    actions = checks.whole_number("actions", actions, least=2)
-    if (decisions := checks.whole_number("decisions", decisions)) > steps:
-        raise ValueError(f"decisions is {decisions}, but must not exceed steps, which is {steps}")
+    steps, states, actions, decisions = hard_instance_sizes(steps, states, actions, decisions)
     gap = _read_gap("gap", gap)
     key, gap_key = jax.random.split(key)
     if least_gap is not None:

@@ -31,7 +31,6 @@ def held_out_room(
 
 def _goals(split: int) -> dict[bool, np.ndarray]:
     # NumPy keeps the stream of this generator the same in every release.
-    cells = np.random.RandomState(checks.whole_number("split", split, 0)).permutation(
-        ROOMS.num_states
-    )
+    generator = np.random.RandomState(checks.whole_number("split", split, 0))
+    cells = generator.permutation(ROOMS.num_states)
     return {False: cells[:80], True: cells[80:]}

@@ -15,7 +15,7 @@ class Grid:
     """A walled map whose open cells are the states, numbered row by row.
 
     Args:
-        picture: one line of text per row, with `#` for a wall.
+        layout: one line of text per row, with `#` for a wall.
 
     Attributes:
         walls: `[rows, columns]` truth values.
@@ -23,8 +23,15 @@ class Grid:
         moves: `[S, 4]`, the state reached by going up, down, left and right. Walls block.
     """
 
-    def __init__(self, picture: str) -> None:
-        self.walls = np.array([[mark == "#" for mark in row] for row in picture.splitlines()])
+    walls: np.ndarray
+    cells: np.ndarray
+    moves: np.ndarray
+
+    def __init__(self, layout: str) -> None:
+        lines = layout.strip("\n").splitlines()
+        if len(lengths := sorted(set(map(len, lines)))) != 1:
+            raise ValueError(f"the rows of a layout must be equally long, but have {lengths} cells")
+        self.walls = np.array([[mark == "#" for mark in line] for line in lines])
         self.cells = np.argwhere(~self.walls)
         states = np.arange(len(self.cells))
         self._numbers = np.full(np.add(self.walls.shape, 2), -1)
@@ -35,10 +42,14 @@ class Grid:
 
     @property
     def num_states(self) -> int:
+        """The number of open cells."""
         return len(self.cells)
 
-    def state(self, place: Any, name: str = "the cell") -> Table:
-        """The number of a state given as `(row, column)` or as its number, which may be traced."""
+    def state(self, place: Any, *, name: str = "the cell") -> Table:
+        """The number of a state given as `(row, column)` or as its number, which may be traced.
+
+        An error calls the place `name`.
+        """
         table = checks.as_table(name, place)
         if table.ndim == 0:
             checks.is_index(name, (), table, self.num_states, "states")

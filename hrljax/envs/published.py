@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hrljax.core import MDP, Options, OutcomeReward, Policy, Sparse
-from hrljax.envs.builders import noisy
 from hrljax.envs.grid import toward
+from hrljax.envs.noise import noisy
 from hrljax.io.extras import MissingExtraError
 from hrljax.io.gym import from_gymnasium, import_gymnasium
 from hrljax.io.outcomes import pad_outcomes

@@ -10,7 +10,7 @@ from jax import Array
 
 from hrljax.core import MDP, Bernoulli, Options, Sparse, checks
 from hrljax.core.memory import require_memory
-from hrljax.envs.builders import noisy, parameter
+from hrljax.envs.noise import noisy, parameter
 from hrljax.sampling.draws import threefry
 from hrljax.sampling.episodes import seed_words
 
@@ -73,9 +73,8 @@ def random_garnet(
 
     Their chances are uniform on the simplex. The rest is as in `random_dense`.
     """
-    shape = _sizes(
-        states, actions, horizon, stationary, checks.whole_number("branching", branching)
-    )
+    branching = checks.whole_number("branching", branching)
+    shape = _sizes(states, actions, horizon, stationary, branching)
     if branching > states:
         raise ValueError(f"branching is {branching}, but there are only {states} states")
     tables = _draw_garnet(key, shape, checks.whole_number("options", options))

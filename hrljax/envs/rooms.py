@@ -7,8 +7,8 @@ import numpy as np
 
 from hrljax.core import MDP, Options, OutcomeReward, Sparse, checks
 from hrljax.core.checks import Table
-from hrljax.envs.builders import noisy, parameter
 from hrljax.envs.grid import Grid, toward
+from hrljax.envs.noise import noisy, parameter
 
 ROOMS = Grid("""\
 #############
@@ -24,8 +24,12 @@ ROOMS = Grid("""\
 #           #
 #     #     #
 #############""")
-# Clockwise. Room i, which holds corner i, lies between hallways i - 1 and i.
+"""The map of `four_rooms` and `sutton_rooms`."""
+
 HALLWAYS = ((3, 6), (7, 9), (10, 6), (6, 2))
+"""The `(row, column)` of each hallway, clockwise from the top."""
+
+# Room i, which holds corner i, lies between hallways i - 1 and i.
 _CORNERS = ((1, 1), (1, 11), (11, 11), (11, 1))
 
 
@@ -97,7 +101,7 @@ def sutton_rooms(
 
 def _place(name: str, place: Any) -> Table:
     """`[S]`, 1 in one cell and 0 elsewhere. A traced place that is off the map gives NaN."""
-    here = np.arange(ROOMS.num_states) == ROOMS.state(place, name)
+    here = np.arange(ROOMS.num_states) == ROOMS.state(place, name=name)
     return checks.namespace(here).where(here.any(), here, np.nan)
 
 

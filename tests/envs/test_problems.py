@@ -122,6 +122,7 @@ def test_icu_sepsis():
         (lambda: hj.envs.four_rooms(goal=(0, 0)), r"goal is \(0, 0\), which is a wall"),
         (lambda: hj.envs.four_rooms(goal=104), "goal is 104"),
         (lambda: hj.envs.four_rooms(start="random"), "start is 'random'"),
+        (lambda: hj.envs.Grid("###\n# \n###"), r"equally long, but have \[2, 3\]"),
         (lambda: hj.envs.river(states=1), "states is 1"),
         (lambda: hj.envs.river(duration=0), "duration is 0"),
         (lambda: hj.envs.sepsis_expert(*hj.envs.river()), "only in icu_sepsis"),
