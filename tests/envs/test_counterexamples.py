@@ -41,6 +41,7 @@ def test_the_hard_instance_has_its_closed_forms_and_no_option_that_is_always_bes
     hidden = hidden_actions(mdps)
     right = np.take_along_axis(choice[None, :Z, :S], hidden[..., None], -1)[..., 0]
     assert_allclose(best - value, gaps / S * ((1 - right).sum(-1) @ STAYS[:Z]))
+    assert (best - value >= gaps / (3 * S) * (1 - right).sum((-2, -1))).all()  # Lemma 3
     shares = np.bincount(hidden.ravel()) / hidden.size
     assert_allclose(shares, 1 / B, atol=4 * np.sqrt(2 / 9 / hidden.size))
 
