@@ -56,5 +56,7 @@ nav:
   - Logs: logs.md
   - Outside models: outside-models.md
   - ICU-Sepsis: sepsis.md
+  - The papers, claim by claim: papers.md
   - Speed: speed.md
   - Architecture: architecture.md
+  - Contributing: contributing.md

@@ -6,7 +6,9 @@ from . import envs as envs
 from . import io as io
 from . import offline as offline
 from . import online as online
+from . import planning as planning
 from . import plots as plots
+from . import sampling as sampling
 from . import study as study
 from . import testing as testing
 from . import theory as theory
