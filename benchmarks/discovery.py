@@ -51,8 +51,8 @@ def main() -> None:
     parser.add_argument("--figure", type=Path, help="where to draw the options")
     given = parser.parse_args()
 
-    training = hj.envs.room_tasks(split=given.seed)
-    held_out = hj.envs.room_tasks(split=given.seed, held_out=True)
+    training = hj.envs.room_family(seed=given.seed)
+    held_out = hj.envs.room_family(seed=given.seed, held_out=True)
     key, settings = jax.random.key(given.seed), {"cost": given.cost, "diversity": given.diversity}
     seconds, found = timed(lambda: discovery.by_gradient(key, training, **settings).options)
     print(f"The search took {seconds:.1f} s.", flush=True)

@@ -9,7 +9,7 @@ from hrljax.envs.builders import (
 )
 from hrljax.envs.chains import river
 from hrljax.envs.counterexamples import coverage_example, hard_instance
-from hrljax.envs.goals import held_out_room, room_tasks
+from hrljax.envs.goals import held_out_room, room_family
 from hrljax.envs.grid import Grid
 from hrljax.envs.published import icu_sepsis, sepsis_expert, taxi
 from hrljax.envs.random import random_dense, random_garnet
@@ -33,7 +33,7 @@ __all__ = [
     "repeat_options",
     "river",
     "river_subtasks",
-    "room_tasks",
+    "room_family",
     "sepsis_expert",
     "sequence_options",
     "subgoal_options",

@@ -38,7 +38,8 @@ def repeat_options(
         option_noise: the chance, at each step, of a uniform allowed action instead.
     """
     duration = checks.whole_number("duration", duration)
-    actions = range(check_single(mdp).num_actions) if actions is None else actions
+    check_single(mdp)
+    actions = range(mdp.num_actions) if actions is None else actions
     repeated = _read_actions(mdp, actions, option=None)
     possible = checks.as_table("allowed", mdp.allowed)[:, repeated]
     policy = noisy_allowed(mdp, np.broadcast_to(repeated, possible.shape), option_noise)

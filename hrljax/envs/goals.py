@@ -1,4 +1,4 @@
-"""Four rooms as a family of tasks, one for each goal, split for training and testing options."""
+"""Four rooms as a family of problems, one for each goal, divided for training and testing."""
 
 from typing import Any
 
@@ -9,28 +9,30 @@ from jax import Array
 from hrljax.core import MDP, Options, checks
 from hrljax.envs.rooms import ROOMS, four_rooms
 
+_TRAINING_GOALS = 80
 
-def room_tasks(
-    horizon: int = 30, slip: Any = 0.1, *, held_out: bool = False, split: int = 0
+
+def room_family(
+    horizon: int = 30, slip: Any = 0.1, *, held_out: bool = False, seed: int = 0
 ) -> list[MDP]:
     """Four rooms with a uniform start, for each of 80 training goals or the 24 `held_out` ones.
 
-    `split` seeds the division of the 104 cells between the two.
+    `seed` decides how the 104 cells are divided between the two.
     """
-    goals = _goals(split)[held_out]
+    goals = _goals(seed, held_out)
     return [four_rooms(horizon, slip, goal=goal, start="uniform")[0] for goal in goals]
 
 
 def held_out_room(
-    key: Array, horizon: int = 30, slip: Any = 0.1, *, split: int = 0
+    key: Array, horizon: int = 30, slip: Any = 0.1, *, seed: int = 0
 ) -> tuple[MDP, Options]:
-    """One of the held-out `room_tasks`, drawn from the key, with the options of `four_rooms`."""
-    goal = jax.random.choice(key, _goals(split)[True])
+    """A held-out member of `room_family`, drawn from the key, with the options of `four_rooms`."""
+    goal = jax.random.choice(key, _goals(seed, held_out=True))
     return four_rooms(horizon, slip, goal=goal, start="uniform")
 
 
-def _goals(split: int) -> dict[bool, np.ndarray]:
+def _goals(seed: int, held_out: bool) -> np.ndarray:
     # NumPy keeps the stream of this generator the same in every release.
-    generator = np.random.RandomState(checks.whole_number("split", split, 0))
+    generator = np.random.RandomState(checks.whole_number("seed", seed, 0))
     cells = generator.permutation(ROOMS.num_states)
-    return {False: cells[:80], True: cells[80:]}
+    return cells[_TRAINING_GOALS:] if held_out else cells[:_TRAINING_GOALS]

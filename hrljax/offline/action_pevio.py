@@ -48,7 +48,7 @@ class ActionPEVIO(Record):
         width: for "additive": "hoeffding", "bernstein", "best", or a function of `Evidence`.
         worst: where an outcome that the data do not account for leads: to the worst "state", or,
             if the task may not list every state, to the "floor".
-        reach: for "paper": `planning.reach.reachable(mdp, options)`, which the paper assumes to be
+        reach: for "paper": `theory.reachable(mdp, options)`, which the paper assumes to be
             known. By default the superset of its Remark 3.
     """
 

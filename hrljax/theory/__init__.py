@@ -1,5 +1,6 @@
 """The quantities and the bounds of the two papers, for any problem."""
 
+from hrljax.planning.reach import reachable
 from hrljax.theory.coverage import (
     action_concentrability,
     decision_cells,
@@ -55,6 +56,7 @@ __all__ = [
     "paper_decision_bound",
     "performance_difference",
     "quantities",
+    "reachable",
     "suboptimality_bound",
     "subtask_budget",
     "two_phase_crossover",

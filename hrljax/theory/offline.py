@@ -23,21 +23,21 @@ class Penalised(Protocol):
 
 
 class Bound(eqx.Module):
-    """An upper bound, and whether it is guaranteed to hold with chance `1 - delta`.
+    """An upper bound, and whether it holds with chance `1 - delta`.
 
     Attributes:
         value: the bound.
-        guaranteed: whether the fit behind it is certified.
+        certified: whether it does, which is when the fit behind it is certified.
     """
 
     value: Array
-    guaranteed: Array
+    certified: Array
 
 
 def suboptimality_bound(mdp: MDP, fit: Penalised) -> Bound:
-    """Theorem 3: `sum of theta* min(2 Gamma, span)`, on the loss to the best over the options.
+    """Theorem 3: `sum of theta* min(2 Gamma, span)`, on the suboptimality of the fit's policy.
 
-    It is guaranteed only for a certified fit. It needs the true model, for theta*.
+    It is certified only if the fit is. It needs the true model, for theta*.
     """
     options = fit.policy.options
     task = Task.of(mdp, options)
@@ -59,10 +59,10 @@ def weighted_penalty(task: Task, chosen: Array, penalty: Array) -> Array:
 def hard_instance_bound(
     episodes: Any, steps: int = 5, states: int = 3, actions: int = 2, decisions: int = 3
 ) -> tuple[Array, Array]:
-    """Theorem 2: a gap at which K episodes are too few, and the loss that no learner avoids.
+    """Theorem 2: a gap at which K episodes are too few, and a suboptimality that none avoids.
 
-    The loss is a mean over the hidden actions and the data. The other arguments are
-    those of `envs.hard_instance`.
+    The suboptimality is any learner's mean over the hidden actions and the data. The other
+    arguments are those of `envs.hard_instance`.
 
     Returns:
         `tau = min(sqrt(B n S / 32 K), 2/5)`, and `epsilon = z tau / 12`.

@@ -97,7 +97,7 @@ def test_theorem_3_weights_the_capped_penalties_by_the_optimal_choices():
         fit = SimpleNamespace(policy=policy, penalty=np.array([[penalty]]), certified=False)
         bound = theory.suboptimality_bound(mdp, fit)
         assert_allclose(bound.value, expected)
-        assert not bound.guaranteed
+        assert not bound.certified
 
 
 def test_erratum_the_printed_instance_is_solved_without_data():

@@ -58,7 +58,7 @@ def test_the_built_in_study_trains_once_and_never_on_its_goals(monkeypatch):
     worlds = build_worlds(study, expand(study).worlds, jax.random.key(0))
     assert [problem.options.num_options for _, problem in worlds] == [3, 8, 8, 8, 7, 4]
     jax.eval_shape(worlds[0][0].draw, jax.random.key(1))
-    tasks = hj.envs.room_tasks(held_out=True)
+    tasks = hj.envs.room_family(held_out=True)
     goals = [np.asarray(task.reward.mean)[0, :, 0].argmax() for task in tasks]
     assert np.asarray(worlds[0][1].mdp.reward.mean)[0, :, 0].argmax() in goals
     (training,) = trained_on

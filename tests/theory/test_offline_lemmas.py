@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import hrljax as hj
-from hrljax.planning.reach import reachable
+from hrljax.theory import reachable
 
 H, S, A, OPTIONS, DATASETS, DELTA = 4, 3, 2, 2, 200, 0.05
 RNG = np.random.default_rng(0)
