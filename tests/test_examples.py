@@ -1,6 +1,7 @@
-"""The examples in the docstrings, the README and the model's page run as they are written."""
+"""The examples in the docstrings, the README and the docs run as they are written."""
 
 import doctest
+import functools
 import importlib
 import re
 from pathlib import Path
@@ -8,8 +9,11 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
+import typer.main
 
 import hrljax
+from hrljax.cli.app import app
+from tests.test_notebooks import as_in_a_new_kernel  # noqa: F401
 
 NAMES = {"hj": hrljax, "hrljax": hrljax, "jax": jax, "np": np}
 ROOT = Path(__file__).parent.parent
@@ -18,9 +22,20 @@ MODULES = [
     for path in sorted((ROOT / "hrljax").rglob("*.py"))
     if ">>>" in path.read_text(encoding="utf-8")
 ]
+PAGES = {
+    path.stem: path.read_text(encoding="utf-8")
+    for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+}
+# The other pages' examples need the reader's files, or take long.
+RUNNABLE = ["model", "problems", "offline", "offline-theory", "outside-models"]
 
 
-@pytest.mark.usefixtures("float32")
+def run(page):
+    examples = re.findall(r"```python\n(.*?)```", PAGES[page], re.S)
+    assert examples
+    exec(compile("\n".join(examples), f"the examples of {page}.md", "exec"), {})
+
+
 @pytest.mark.parametrize("module", MODULES)
 def test_docstring(module):
     failed, attempted = doctest.testmod(importlib.import_module(module), extraglobs=NAMES)
@@ -28,9 +43,35 @@ def test_docstring(module):
     assert not failed
 
 
-@pytest.mark.usefixtures("float32")
-@pytest.mark.parametrize("page", ["README.md", "docs/model.md"])
+def test_the_readme_prints_what_it_says(capsys):
+    run("README")
+    said = re.search(r"# about (\S+), of the (\S+) possible", PAGES["README"]).groups()
+    printed = capsys.readouterr().out.split()
+    np.testing.assert_allclose(np.array(printed, float), np.array(said, float), atol=0.3)
+
+
+@pytest.mark.parametrize("page", RUNNABLE)
 def test_page(page):
-    examples = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.S)
-    assert examples
-    exec("\n".join(examples), {})
+    run(page)
+
+
+def test_every_page_names_only_what_exists():
+    text = "\n".join(PAGES.values())
+    names = set(re.findall(r"\bhj\.([\w.]*\w)", text))
+    assert len(names) > 50
+    for name in names:
+        functools.reduce(getattr, name.split("."), hrljax)
+
+    commands = typer.main.get_command(app).commands
+    lines = re.findall(r"(?:^|`)hrljax ([a-z]+) ([^`#\n]*)", text, re.M)
+    calls = [(word, rest) for word, rest in lines if word in commands]
+    assert len(calls) > 20
+    for word, rest in calls:
+        flags = {flag for p in commands[word].params for flag in (*p.opts, *p.secondary_opts)}
+        assert set(re.findall(r"(?<!\S)--?[a-z][\w-]*", rest)) <= {*flags, "--help"}, rest
+
+
+def test_the_readme_lists_every_page_and_notebook():
+    linked = set(re.findall(r"\]\(((?:docs|notebooks)/[^)#]+)", PAGES["README"]))
+    present = [*ROOT.glob("docs/*.md"), *ROOT.glob("notebooks/*.ipynb")]
+    assert not {path.relative_to(ROOT).as_posix() for path in present} - linked

@@ -1,4 +1,4 @@
-"""The steps of Hu and Leung's proofs, on one small problem and 200 data sets of each size."""
+"""The steps of Hu and Leung's proofs, on one small problem and 200 datasets of each size."""
 
 import jax
 import numpy as np
