@@ -25,9 +25,9 @@ SMALL = Model(
 
 def story(log):
     """Each episode as a list of (state, action, reward, next state), under the log's labels."""
-    states = [*log.states, None]
+    states = [*log.state_labels, None]
     rows = [
-        (states[state], log.actions[action], reward, states[following])
+        (states[state], log.action_labels[action], reward, states[following])
         for state, action, reward, following in zip(
             log.state, log.action, log.reward, log.next_state, strict=True
         )

@@ -7,7 +7,8 @@ import numpy as np
 
 from hrljax.confidence import kl_lower
 from hrljax.core import Policy
-from hrljax.io import Ending, LogProblem
+from hrljax.io import Ending
+from hrljax.io.log_problem import LogProblem
 from hrljax.offline import lower_bound
 
 _kl_lower = jax.jit(kl_lower)
@@ -104,8 +105,18 @@ def _obstacle(problem: LogProblem, fresh: np.ndarray | None) -> str | None:
         return "the rows were pooled, which is sound only if you can declare --stationary"
     if not log.has_episodes and not problem.start_known:
         return "a log without episodes does not show where they start: name a state with --start"
+    if period := problem.reset_period:
+        return (
+            f"episodes seem to start afresh every {period:,} steps, as after a time limit with no "
+            "flag: add a truncated or an episode column, or pass --ends terminal if there was none"
+        )
     if not log.has_options:
         return None
+    if limit := problem.time_limit:
+        return (
+            f"a time limit seems to end episodes after {limit:,} steps, perhaps inside an option: "
+            "mark those ends as truncated, or pass --ends terminal if there was none"
+        )
     early = log.arrival[log.last] < horizon
     unfinished = (log.ending == Ending.UNFINISHED) & early
     if unfinished.any() or ((log.step < horizon) & (log.arrival > horizon)).any():

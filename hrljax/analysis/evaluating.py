@@ -1,21 +1,18 @@
 """The value of a given policy, from a log."""
 
-from collections.abc import Sequence
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
+from hrljax.analysis.caveats import optimism_note
 from hrljax.analysis.certificate import certify
 from hrljax.analysis.interval import estimate_with_interval
-from hrljax.analysis.summary import OPTIONS_FROM_LOG, Summary, check_settings, summarise
+from hrljax.analysis.summary import Summary, check_settings, summarise
 from hrljax.core import Options, Policy
-from hrljax.io import Log, LogProblem, PolicyTable, Saved, read_policy
+from hrljax.io import Log, PolicyTable, Saved, read_policy
 from hrljax.io.cells import EMPTY, find_labels
-
-_OPTIMISTIC = (
-    "If the policy was learned from this log, the estimate is too high; the bound holds even then. "
-    "If it was not, pass --independent."
-)
+from hrljax.io.log_problem import LogProblem
+from hrljax.io.log_task import Declared
 
 
 def evaluate_log(
@@ -24,13 +21,10 @@ def evaluate_log(
     horizon: int | None = None,
     *,
     options: Options | Saved | None = None,
-    reward_range: Sequence[float] | None = None,
-    return_range: Sequence[float] | None = None,
-    stationary: bool = False,
-    start: Any = None,
     independent: bool = False,
     delta: float = 0.05,
     seed: int = 0,
+    **declared: Unpack[Declared],
 ) -> Summary:
     """Estimate a policy's value from a log, and bound it from below. It needs float64.
 
@@ -40,7 +34,8 @@ def evaluate_log(
         horizon: by default, the steps that the policy lists.
         independent: whether the policy was chosen without this log. The bound is then tighter
             where there are many start states, and a log of option decisions can give one.
-            It does not change the bound if the options' file says that they came from a log.
+            It is ignored if the options were found in a log.
+        declared: `reward_range`, `return_range`, `stationary` and `start`.
 
     The other arguments are those of `fit_log`.
     """
@@ -54,23 +49,13 @@ def evaluate_log(
             f"the policy lists {table.horizon} steps, but the horizon is {horizon}: leave out "
             "--horizon, or delete the step column of a policy that is the same at every step"
         )
-    problem = LogProblem.of(
-        log,
-        horizon,
-        options=options,
-        reward_range=reward_range,
-        return_range=return_range,
-        stationary=stationary,
-        start=start,
-    )
+    problem = LogProblem.of(log, horizon, options=options, **declared)
     given, notes = _as_policy(table, problem)
     if table.counts_from:
         notes.append("The policy's steps were taken to count from 1.")
+    independent = independent and not problem.options_from_log  # they are part of the policy
     if not independent:
-        notes.append(_OPTIMISTIC)
-    elif problem.options_from_log:
-        notes.append(OPTIONS_FROM_LOG)
-        independent = False  # the options are part of the policy
+        notes.append(optimism_note(problem, "the policy was"))
     fresh = np.ones(log.num_episodes, bool) if independent else None
     return summarise(
         problem,
@@ -91,10 +76,13 @@ def _as_policy(table: PolicyTable, problem: LogProblem) -> tuple[Policy, list[st
         cure = "evaluate it on a log of steps" if log.has_options else "leave out --options"
         raise ValueError(f"the policy chooses actions, not options: {cure}")
     kind = "option" if table.over_options else "action"
-    states = find_labels(table.states, log.states)
-    choices = find_labels(table.choices, problem.choices)
+    states = find_labels(table.state_labels, log.state_labels)
+    choices = find_labels(table.choice_labels, problem.choice_labels)
     notes = []
-    for name, places, labels in (("state", states, table.states), (kind, choices, table.choices)):
+    for name, places, labels in (
+        ("state", states, table.state_labels),
+        (kind, choices, table.choice_labels),
+    ):
         strange = [label for label, place in zip(labels, places, strict=True) if place == EMPTY]
         if strange and len(strange) == len(labels):
             raise ValueError(
@@ -120,7 +108,8 @@ def _as_policy(table: PolicyTable, problem: LogProblem) -> tuple[Policy, list[st
     if len(faults := np.argwhere((choice[..., :-1] > 0) & ~available)):
         step, state, option = faults[0]
         raise ValueError(
-            f"the policy starts {problem.choices[option]!r} in state {log.states[state]!r} at step "
-            f"{step}, where the options do not let it start: use the options that it was made for"
+            f"the policy starts {problem.choice_labels[option]!r} in state "
+            f"{log.state_labels[state]!r} at step {step}, where the options do not let it start: "
+            "use the options that it was made for"
         )
     return problem.policy(choice), notes

@@ -8,12 +8,14 @@ import numpy as np
 import pandas as pd
 
 from hrljax.analysis import learning
+from hrljax.analysis.caveats import optimism_note
 from hrljax.analysis.certificate import certify
 from hrljax.analysis.interval import estimate_with_interval
-from hrljax.analysis.summary import OPTIONS_FROM_LOG, Summary, check_settings, summarise
+from hrljax.analysis.summary import Summary, check_settings, summarise
 from hrljax.analysis.together import together
 from hrljax.core import Options, checks
-from hrljax.io import Log, LogProblem, Saved
+from hrljax.io import Log, Saved
+from hrljax.io.log_problem import LogProblem
 
 # With fewer episodes, none is held out and the scale is not chosen from the data.
 FEWEST_TO_SPLIT = 50
@@ -42,6 +44,7 @@ def fit_log(
     horizon: int,
     *,
     options: Options | Saved | None = None,
+    independent: bool = False,
     reward_range: Sequence[float] | None = None,
     return_range: Sequence[float] | None = None,
     stationary: bool = False,
@@ -55,7 +58,10 @@ def fit_log(
     Args:
         log: from `read_log`.
         horizon: the steps to plan over.
-        options: options to choose among, or a loaded file that holds them.
+        options: options to choose among, or a loaded file that holds them. Unless they come with
+            labels, the log's labels must be their state and action numbers.
+        independent: whether the options were chosen without this log. The bound is then tighter
+            where there are many start states. It is ignored for options that were found in a log.
         reward_range: `(low, high)` for every reward, logged or not. Without it there is no bound.
         return_range: `(low, high)` for the return from any step and state, if known.
         stationary: whether dynamics and rewards are known not to depend on the step. The steps
@@ -88,21 +94,25 @@ def fit_log(
 
     unit = "episodes" if log.has_episodes else "rows"
     too_few = f"holding any out takes at least {FEWEST_TO_SPLIT} {unit}"
-    fresh = held_out if split and not problem.options_from_log else None
+    # Options leave no trace of how they were chosen, so only the user can vouch for them.
+    given = options is not None and not log.has_options
+    vouched = given and independent and not problem.options_from_log
+    fresh = held_out if split and (vouched or not given) else None
     interval, certificate, table = together(
         lambda: estimate_with_interval(problem, policy, held_out, delta) if split else too_few,
         lambda: certify(problem, policy, fresh, delta, seed),
         lambda: _table(problem, learned),
     )
-    if split and problem.options_from_log:
-        notes.append(OPTIONS_FROM_LOG)
+    if split and fresh is None:
+        notes.append(optimism_note(problem, "the options were"))
     if learned.nothing:
         notes.append(
             "Nothing was learned: no choice at the start was found better than the least possible "
             "return, so the policy there is only the most common logged choice."
         )
+    assumed = ["The options were chosen without this log."] if vouched else []
     summary = replace(
-        summarise(problem, interval, certificate, delta, [], notes),
+        summarise(problem, interval, certificate, delta, assumed, notes),
         held_out=int(held_out.sum()),
         scale=learned.scale,
         learned_nothing=learned.nothing,
@@ -123,16 +133,16 @@ def _hold_out(problem: LogProblem, seed: int) -> np.ndarray:
 def _table(problem: LogProblem, learned: learning.Learned) -> pd.DataFrame:
     log, task = problem.log, problem.task
     choice = learning.complete(problem, learned.choice)
-    step, state = np.nonzero((choice < len(problem.choices)) & problem.visits.any((0, 2)))
+    step, state = np.nonzero((choice < len(problem.choice_labels)) & problem.visits.any((0, 2)))
     choice = choice[step, state]
     visits = learning.logged_visits(problem, problem.visits)
     visits = visits[step % len(visits), state, choice]
     return pd.DataFrame(
         {
             "step": step,
-            "state": pd.Categorical.from_codes(state, list(log.states)),
+            "state": pd.Categorical.from_codes(state, list(log.state_labels)),
             "action" if task.options.is_primitive else "option": pd.Categorical.from_codes(
-                choice, list(problem.choices)
+                choice, list(problem.choice_labels)
             ),
             "value": learned.values[step, state],
             "visits": visits,

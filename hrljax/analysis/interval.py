@@ -15,8 +15,8 @@ from jax import Array
 
 from hrljax.core import OptionEpisodes, Policy, SparseCounts, Task
 from hrljax.core.arrays import contract
-from hrljax.io import LogProblem
 from hrljax.io.log_counts import Part, Sample
+from hrljax.io.log_problem import LogProblem
 from hrljax.io.log_task import returns_to_go
 from hrljax.offline.evaluation import plain_pass
 

@@ -11,7 +11,7 @@ from hrljax.analysis.together import together
 from hrljax.confidence import Evidence
 from hrljax.core import SparseCounts, Task
 from hrljax.core.arrays import near_best
-from hrljax.io import LogProblem
+from hrljax.io.log_problem import LogProblem
 from hrljax.offline import PEVIO, ActionPEVIO, Tuned
 from hrljax.offline.cautious import option_visits
 from hrljax.planning.backward import best_available

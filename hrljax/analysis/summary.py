@@ -1,24 +1,19 @@
 """What was understood of a log, what was found, and what that rests on."""
 
-import dataclasses
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
+from hrljax.analysis.caveats import assumptions_of, notes_on
 from hrljax.analysis.certificate import Certificate
 from hrljax.analysis.interval import Interval
 from hrljax.core import checks
-from hrljax.io import Ending, LogProblem
+from hrljax.io.log_problem import LogProblem
 
 # With more of its episodes outside the data than this, a policy gets only an interval.
 _MOST_UNCOVERED = 0.5
 # A bound within this share of the reward range from the floor says nothing.
 _NEGLIGIBLE = 1e-6
-OPTIONS_FROM_LOG = (
-    "The options were learned from a log. If it was this one, the estimate is too high; "
-    "the bound holds even then."
-)
 
 
 @dataclass(frozen=True)
@@ -91,10 +86,6 @@ class Summary:
     scale: float | None = None
     learned_nothing: bool = False
 
-    def as_dict(self) -> dict[str, Any]:
-        """The fields for JSON, with the version of this layout."""
-        return {"format_version": 1, **dataclasses.asdict(self)}
-
 
 def check_settings(delta: float, seed: int) -> None:
     """Refuse, before any work is done, what would stop an analysis later."""
@@ -131,7 +122,7 @@ def summarise(
         rows_past_horizon=past,
         states=states,
         actions=None if log.has_options else choices,
-        options=None if task.options.is_primitive else len(problem.choices),
+        options=None if task.options.is_primitive else len(problem.choice_labels),
         horizon=task.horizon,
         pooled=problem.pooled,
         logged_rewards=(float(log.reward.min()), float(log.reward.max())),
@@ -149,74 +140,5 @@ def summarise(
         no_bound=certificate.reason,
         confidence=1 - delta,
         assumptions=(*assumptions_of(problem), *assumptions),
-        notes=(*log.notes, *_notes(problem, past), *notes),
+        notes=(*notes_on(problem), *notes),
     )
-
-
-def assumptions_of(problem: LogProblem) -> list[str]:
-    """What any finding from this log rests on, in sentences."""
-    log, task = problem.log, problem.task
-    said = ["The state holds all that matters: the behaviour acted on nothing that the log omits."]
-    guessed = np.count_nonzero(problem.terminated & (log.ending == Ending.UNMARKED))
-    if log.has_episodes:
-        said.append("Episodes are independent, and new ones will be like the logged ones.")
-        if guessed:
-            said.append(
-                f"Short episodes with no terminated flag were taken as terminal: {guessed:,}. If "
-                "they were only cut off, pass --ends cut."
-            )
-        if "step" not in log.origin.headings:
-            said.append("The rows of each episode stand in time order.")
-        shows_resets = log.origin.headings.keys() & {"truncated", "done", "next_state"}
-        if log.episodes_from == "flags" and not shows_resets:
-            said.append(
-                "Every episode's end is flagged: none was cut off by a time limit. If some were, "
-                "add a truncated or an episode column."
-            )
-    else:
-        said.append(
-            "The rows are unselected draws: none was dropped as a duplicate, or for its reward "
-            "or next state."
-        )
-        if guessed:
-            said.append(
-                f"Rows that seem to end an episode were taken as terminal, except for the bound: "
-                f"{guessed:,}. Say what they are with --ends terminal or --ends cut."
-            )
-        if not problem.start_known:
-            said.append("The log has no episodes, so values start from the state of a random row.")
-    if problem.start_known:
-        said.append(f"Episodes start in {log.states[int(np.argmax(task.initial))]!r}.")
-    if problem.pooled:
-        said.append("Dynamics and rewards do not depend on the step, so the steps were pooled.")
-    if problem.declared:
-        said.append("Every reward lies from {:g} to {:g}.".format(*np.asarray(task.reward_range)))
-    if np.isfinite(limits := np.asarray(task.return_range)).any():
-        said.append("The return from any step and state lies from {:g} to {:g}.".format(*limits))
-    return said
-
-
-def _notes(problem: LogProblem, past: int) -> list[str]:
-    log, horizon = problem.log, problem.task.horizon
-    notes = []
-    if past:
-        use = "count only as pooled samples" if problem.used.all() else "were not used"
-        paid = log.reward[log.arrival > horizon].sum()
-        notes.append(
-            f"Rows past the horizon of {horizon:,}: {past:,}, with rewards that sum to {paid:g}. "
-            f"They {use}. The longest episode has {log.arrival.max():,} steps."
-        )
-    cut = np.count_nonzero(~problem.terminated & (log.arrival[log.last] < horizon))
-    if cut and log.has_episodes:
-        notes.append(
-            f"Episodes cut off before the horizon: {cut:,}. Their steps count, and their returns "
-            "so far are part of the behaviour's mean."
-        )
-    reached = np.zeros(problem.task.num_states, bool)
-    reached[problem.next_state[log.arrival < horizon]] = True
-    if idle := np.count_nonzero((reached & ~problem.visits.any((0, 2)))[: problem.end]):
-        notes.append(
-            f"States that the log reaches but never acts in: {idle:,}. They get no recommendation, "
-            "and for the policy and the bound they are worth the least possible return."
-        )
-    return notes

@@ -1,7 +1,8 @@
 """The summary of a log's analysis, as text for a terminal."""
 
-import math
 import textwrap
+from collections.abc import Sequence
+from decimal import ROUND_FLOOR, Context
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -12,9 +13,15 @@ _WIDTH, _MARGIN = 100, 20
 
 def report_lines(summary: "Summary") -> list[str]:
     """What was understood, then what the policy is worth, then what that rests on."""
-    lines = [f"Read {summary.log}", *_aligned(_understood(summary))]
-    lines += ["", f"Value at horizon {summary.horizon:,}", *_aligned(_found(summary))]
-    for title, sentences in (("Assumed", summary.assumptions), ("Notes", summary.notes)):
+    lines = [f"Read {summary.log}", *aligned(_understood(summary))]
+    lines += ["", f"Value at horizon {summary.horizon:,}", *aligned(_found(summary))]
+    return lines + caveat_lines(summary.assumptions, summary.notes)
+
+
+def caveat_lines(assumptions: Sequence[str], notes: Sequence[str]) -> list[str]:
+    """Two lists, each under its title unless it is empty."""
+    lines = []
+    for title, sentences in (("Assumed", assumptions), ("Notes", notes)):
         if sentences:
             lines += ["", title, *(_wrapped("  - ", sentence) for sentence in sentences)]
     return lines
@@ -66,7 +73,7 @@ def _found(summary: "Summary") -> dict[str, str]:
 
     facts["certified bound"] = f"none: {summary.no_bound}"
     if summary.lower_bound is not None:
-        bound = f"at least {_rounded_down(summary.lower_bound):.6g}, with {level} confidence"
+        bound = f"at least {rounded_down(summary.lower_bound)}, with {level} confidence"
         facts["certified bound"] = f"{bound} (the floor is {summary.floor:g})"
         if summary.bound_is_floor:
             facts["certified bound"] = (
@@ -78,13 +85,13 @@ def _found(summary: "Summary") -> dict[str, str]:
     return facts
 
 
-def _rounded_down(bound: float) -> float:
-    """To six digits, so that printing never raises a bound."""
-    unit = 10.0 ** (math.floor(math.log10(abs(bound) or 1)) - 5)
-    return math.floor(bound / unit) * unit if unit else 0.0
+def rounded_down(bound: float) -> str:
+    """Six digits, rounded so that the printed bound holds too."""
+    return f"{float(Context(6, ROUND_FLOOR).create_decimal(repr(bound))):.6g}"
 
 
-def _aligned(facts: dict[str, str]) -> list[str]:
+def aligned(facts: dict[str, str]) -> list[str]:
+    """A line, or several, for each fact beside its name."""
     return [_wrapped(f"  {name:<{_MARGIN}}", text) for name, text in facts.items()]
 
 

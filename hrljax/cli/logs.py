@@ -1,79 +1,75 @@
 """Commands that analyse a log: `fit` and `evaluate`."""
 
-import json
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
-from hrljax.cli import log_arguments as given
+import hrljax as hj
+from hrljax.cli.groups import with_groups
+from hrljax.cli.log_arguments import Declarations, Delta, LogFile
 from hrljax.cli.log_report import report_lines
+from hrljax.cli.outputs import AsJson, print_json, refuse_overwriting
 
 OptionsFile = Annotated[
-    Path | None, Option(metavar="FILE", help="Options to choose among, from hrljax.save.")
+    Path | None,
+    Option(metavar="FILE", help="Options to choose among, from discover or hrljax.save."),
 ]
-AsJson = Annotated[bool, Option("--json", help="Print the summary as JSON.")]
+Seed = Annotated[int, Option(help="Decides which episodes are held out.")]
 
 
+@with_groups
 def fit(
-    log: given.LogFile,
+    *,
     horizon: Annotated[int, Option(metavar="H", help="The number of steps to plan over.")],
     out: Annotated[
         Path | None,
         Option("--out", "-o", metavar="FILE", help="Where to write the policy, as CSV."),
     ] = None,
-    reward_range: given.RewardRange = None,
-    return_range: given.ReturnRange = None,
-    stationary: given.Stationary = False,
+    declared: Declarations,
+    source: LogFile,
     options: OptionsFile = None,
-    start: given.Start = None,
-    column: given.Columns = None,
-    episodes: given.Episodes = "auto",
-    ends: given.Ends = None,
-    outcome_rows: given.OutcomeRows = False,
-    encoding: given.Encoding = "utf-8",
-    decimal: given.Decimal = None,
+    independent: Annotated[
+        bool, Option("--independent", help="The options were chosen without this log.")
+    ] = False,
     scale: Annotated[
         float | None, Option(help="The scale of the penalty. By default chosen from the data.")
     ] = None,
-    delta: given.Delta = 0.05,
-    seed: given.Seed = 0,
+    delta: Delta = 0.05,
+    seed: Seed = 0,
     as_json: AsJson = False,
 ) -> None:
     """Learn a policy from a log, and say what it is worth."""
-    given.refuse_overwriting(out, log, options)
-    read = given.open_log(log, column, episodes, ends, outcome_rows, encoding, decimal)
+    refuse_overwriting(out, source.log, options)
+    log = source.read()
 
     import jax
 
-    import hrljax as hj
-
     with jax.enable_x64(True):
         result = hj.fit_log(
-            read,
+            log,
             horizon,
             options=hj.load(options) if options else None,
-            reward_range=reward_range,
-            return_range=return_range,
-            stationary=stationary,
-            start=start,
+            independent=independent,
             scale=scale,
             delta=delta,
             seed=seed,
+            **asdict(declared),
         )
     if out:
         hj.io.write_policy(result.table, out)
     if as_json:
-        print(json.dumps(result.summary.as_dict() | {"policy": out and str(out)}, indent=2))
-        return
+        return print_json(asdict(result.summary) | {"policy": out and str(out)})
     rows, weak = len(result.table), (~result.table["supported"]).sum()
     where = f"Wrote {out}" if out else "Pass -o FILE to write the policy"
     print(*report_lines(result.summary), "", sep="\n")
     print(f"{where}: {rows:,} rows, of which {weak:,} are unsupported. Steps count from 0.")
 
 
+@with_groups
 def evaluate(
-    log: given.LogFile,
+    *,
     policy: Annotated[Path, Option(metavar="FILE", help="A CSV such as fit writes.")],
     horizon: Annotated[
         int | None, Option(metavar="H", help="By default, the steps that the policy lists.")
@@ -81,41 +77,31 @@ def evaluate(
     independent: Annotated[
         bool, Option("--independent", help="The policy was chosen without this log.")
     ] = False,
-    reward_range: given.RewardRange = None,
-    return_range: given.ReturnRange = None,
-    stationary: given.Stationary = False,
+    declared: Declarations,
+    source: LogFile,
+    policy_encoding: Annotated[
+        str, Option(metavar="NAME", help="The policy file's encoding.")
+    ] = "utf-8",
     options: OptionsFile = None,
-    start: given.Start = None,
-    column: given.Columns = None,
-    episodes: given.Episodes = "auto",
-    ends: given.Ends = None,
-    outcome_rows: given.OutcomeRows = False,
-    encoding: given.Encoding = "utf-8",
-    policy_encoding: Annotated[str, Option(metavar="NAME", help="The policy's.")] = "utf-8",
-    decimal: given.Decimal = None,
-    delta: given.Delta = 0.05,
-    seed: given.Seed = 0,
+    delta: Delta = 0.05,
+    seed: Seed = 0,
     as_json: AsJson = False,
 ) -> None:
     """Estimate the value of a given policy from a log."""
     import jax
 
-    import hrljax as hj
-
-    table = hj.io.read_policy(policy, encoding=policy_encoding)
-    read = given.open_log(log, column, episodes, ends, outcome_rows, encoding, decimal)
+    table = hj.io.read_policy(policy, encoding=policy_encoding, decimal=source.decimal)
     with jax.enable_x64(True):
         summary = hj.evaluate_log(
-            read,
+            source.read(),
             table,
             horizon,
             options=hj.load(options) if options else None,
-            reward_range=reward_range,
-            return_range=return_range,
-            stationary=stationary,
-            start=start,
             independent=independent,
             delta=delta,
             seed=seed,
+            **asdict(declared),
         )
-    print(json.dumps(summary.as_dict(), indent=2) if as_json else "\n".join(report_lines(summary)))
+    if as_json:
+        return print_json(asdict(summary))
+    print(*report_lines(summary), sep="\n")

@@ -1,13 +1,12 @@
 """The command that plans on a known model: `solve`."""
 
-import json
 import tomllib
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from hrljax.cli.log_arguments import refuse_overwriting
+from hrljax.cli.outputs import AsJson, print_json, refuse_overwriting
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -35,7 +34,7 @@ def solve(
         Path | None,
         Option("--out", "-o", metavar="FILE", help="The policy as CSV, or all of it as .npz."),
     ] = None,
-    as_json: Annotated[bool, Option("--json", help="Print the summary as JSON.")] = False,
+    as_json: AsJson = False,
 ) -> None:
     """Find the best policy for a saved model or a Gymnasium environment."""
     if flat and options:
@@ -71,8 +70,7 @@ def solve(
         elif out:
             hj.io.write_policy(_table(saved, best), out)
     if as_json:
-        print(json.dumps(summary | {"policy": out and str(out)}, indent=2))
-        return
+        return print_json(summary | {"policy": out and str(out)})
     for name, value in summary.items():
         print(f"{name.replace('_', ' '):10}  {value:{'.10g' if isinstance(value, float) else ''}}")
     print(f"\nWrote {out}. Steps count from 0." if out else "\nPass -o FILE to write the policy.")

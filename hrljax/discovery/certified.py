@@ -68,7 +68,7 @@ def from_data(
     temperature: Any = None,
     diversity: Any = 2.0,
     optimizer: optax.GradientTransformation | None = None,
-    start: Logits | None = None,
+    initial_logits: Logits | None = None,
 ) -> CertifiedDiscovery:
     """`by_gradient` on what episodes or counts guarantee, with no model. It needs float64.
 
@@ -114,7 +114,7 @@ def from_data(
         diversity=diversity,
         steps=steps,
         optimizer=optimizer,
-        start=start,
+        initial_logits=initial_logits,
     )
     history = found.history * unit + problem.charging(cost).floor[0]
     found = replace(found, history=history)

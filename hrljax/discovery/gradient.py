@@ -31,7 +31,7 @@ class Discovery(eqx.Module):
 
     Attributes:
         history: `[steps]`, the mean of `value - cost * decisions` before each update.
-        logits: the parameters after the last update. Pass them as `start` to go on.
+        logits: the parameters after the last update. Pass them as `initial_logits` to go on.
         failed_at: the first step at which a number was not finite, or -1.
     """
 
@@ -76,7 +76,7 @@ def by_gradient(
     temperature: Any = 0.1,
     diversity: Any = 2.0,
     optimizer: optax.GradientTransformation | None = None,
-    start: Logits | None = None,
+    initial_logits: Logits | None = None,
 ) -> Discovery:
     """Find Markov options that give a family of tasks high value with few decisions.
 
@@ -94,7 +94,7 @@ def by_gradient(
             tasks that they were not trained on. Options that always agree are charged as much as
             `diversity` decisions at every step. 0 leaves the objective alone.
         optimizer: any optax optimiser. By default `optax.adam(0.1)`.
-        start: the `logits` of an earlier search, in place of random ones.
+        initial_logits: the `logits` of an earlier search, in place of random ones.
     """
     mdps = read_tasks(mdps)
     tasks, num_options = len(mdps.initial), checks.whole_number("num_options", num_options)
@@ -113,7 +113,7 @@ def by_gradient(
         diversity=diversity,
         steps=steps,
         optimizer=optimizer,
-        start=start,
+        initial_logits=initial_logits,
     )
     if tasks == 1:
         warnings.warn(
@@ -136,7 +136,7 @@ def search(
     diversity: Any,
     steps: int,
     optimizer: optax.GradientTransformation | None,
-    start: Logits | None,
+    initial_logits: Logits | None,
 ) -> Discovery:
     """Check the settings, and maximise a problem's objective over the `[S, A]` allowed actions."""
     prices = (
@@ -149,11 +149,12 @@ def search(
     if not isinstance(optimizer, optax.GradientTransformation):
         raise ValueError(f"optimizer must be one from optax, like optax.adam(0.1), not {optimizer}")
     states, actions = allowed.shape
+    start = initial_logits
     if start is not None:
         axes = {"state": states, "option": num_options}
         start = Logits(
-            checks.shaped("start.policy", start.policy, **axes, action=actions),
-            checks.shaped("start.termination", start.termination, **axes),
+            checks.shaped("initial_logits.policy", start.policy, **axes, action=actions),
+            checks.shaped("initial_logits.termination", start.termination, **axes),
         )
     found = _ascend(key, start, problem, allowed, prices, num_options, dtype, steps, optimizer)
     found.check()

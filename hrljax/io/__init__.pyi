@@ -2,7 +2,7 @@ from .boundaries import Ending as Ending
 from .gym import from_gymnasium as from_gymnasium
 from .gym import to_gymnasium as to_gymnasium
 from .log import Log as Log
-from .log_problem import LogProblem as LogProblem
+from .log_problem import task_and_episodes as task_and_episodes
 from .matrices import from_mdptoolbox as from_mdptoolbox
 from .matrices import from_quantecon as from_quantecon
 from .matrices import from_scipy as from_scipy

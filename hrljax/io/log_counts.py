@@ -49,9 +49,9 @@ class Transitions:
         pooled: bool,
     ) -> None:
         self._log, self._task, self._used, self._pooled = log, task, used, pooled
-        self._end, self._unknown = len(log.states), len(log.states) + 1
+        self._end, self._unknown = len(log.state_labels), len(log.state_labels) + 1
         states = task.num_states
-        self.shape = (1 if pooled else task.horizon, states, len(log.actions) + 1)
+        self.shape = (1 if pooled else task.horizon, states, len(log.action_labels) + 1)
         keys = log.state.astype(np.int64) if pooled else log.step * states + log.state
         for size, column in ((self.shape[2], log.action), (states, next_state)):
             keys *= size

@@ -3,16 +3,19 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Self, Unpack
 
 import numpy as np
 
 from hrljax.core import Episodes, OptionEpisodes, Options, Policy, SparseCounts, Task, checks
-from hrljax.io import log_task
+from hrljax.io import log_task, time_limits
 from hrljax.io.boundaries import Ending
 from hrljax.io.cells import EMPTY
+from hrljax.io.found_options import OptionsFromLog
 from hrljax.io.log import Log
 from hrljax.io.log_counts import Part, Transitions
+from hrljax.io.log_task import Declared
+from hrljax.io.placing import log_for
 from hrljax.io.saving import Saved
 
 Triple = tuple[np.ndarray, np.ndarray, np.ndarray]
@@ -30,15 +33,16 @@ class LogProblem:
         log: the log, numbered as the options are if there are any.
         task: its start law is that of the logged episodes, and its reward range is the logged one
             unless `declared`.
-        choices: the label of each of the task's options but the last.
+        choice_labels: the label of each of the task's options but the last.
         declared: whether the reward range is the user's.
         start_known: whether the start law is the user's.
-        options_from_log: whether the options were themselves learned from a log.
+        options_from_log: whether the options were found in a log, which may be this one. Those
+            that a log of option decisions ran were there before it.
     """
 
     log: Log
     task: Task
-    choices: tuple[Any, ...]
+    choice_labels: tuple[Any, ...]
     declared: bool
     start_known: bool
     options_from_log: bool
@@ -55,38 +59,28 @@ class LogProblem:
         stationary: bool = False,
         start: Any = None,
     ) -> Self:
-        """Check a log against what the user declares.
-
-        Args:
-            log: from `read_log`.
-            horizon: the steps to plan over.
-            options: options to plan with, or a loaded file that holds them. Without labels in the
-                file, the log's labels must be the options' state and action numbers.
-            reward_range: `(low, high)` for every reward of one step, logged or not.
-            return_range: `(low, high)` for the return from any step and state.
-            stationary: whether dynamics and rewards are known not to depend on the step.
-            start: the label of the state in which episodes start, if it is known.
-        """
+        """Check a log against what the user declares, in the keywords of `fit_log`."""
         if not isinstance(log, Log):
             raise ValueError(f"log must be a Log, not {type(log).__name__}: use read_log")
         horizon = checks.whole_number("horizon", horizon)
-        saved = Saved(options=options) if isinstance(options, Options) else options
-        log, choices = (log, log.actions) if saved is None else log_task.align(log, saved)
+        log, options, choices = (
+            (log, None, log.action_labels) if options is None else log_for(log, options)
+        )
         task = log_task.task_of(
             log,
             horizon,
-            None if saved is None else saved.options,
+            options,
             reward_range=reward_range,
             return_range=return_range,
             stationary=stationary,
             start=start,
         )
-        from_log = saved is not None and bool(saved.notes.get("discovered_from_log"))
+        from_log = isinstance(options, OptionsFromLog) and not log.has_options
         return cls(log, task, choices, reward_range is not None, start is not None, from_log)
 
     @property
     def end(self) -> int:
-        return len(self.log.states)
+        return len(self.log.state_labels)
 
     @property
     def unknown(self) -> int:
@@ -119,7 +113,33 @@ class LogProblem:
         log = self.log
         # That a short episode terminated is a stated assumption, which the bound may share.
         doubtful = (log.ending == Ending.UNMARKED) & ~(self.terminated & log.has_episodes)
+        if self.time_limit is not None:
+            doubtful |= log.arrival[log.last] == self.time_limit
         return Transitions(log, self.task, self.used, self.next_state, doubtful, self.pooled)
+
+    @cached_property
+    def time_limit(self) -> int | None:
+        """The step at which a time limit seems to have passed for termination, if that matters."""
+        log = self.log
+        longest = int(log.arrival[log.last].max())
+        # Pooling says that no step is special, so there even the user's word does not explain it.
+        pooled = self.pooled and not log.has_options
+        matters = pooled or (longest < self.task.horizon and log.ends != "terminal")
+        if matters and log.has_episodes and time_limits.ends_pile_up(log, self.terminated):
+            return longest
+        return None
+
+    @property
+    def may_hide_resets(self) -> bool:
+        """Whether only terminations separate the episodes, so that a time limit would join two."""
+        flagged = self.log.origin.headings.keys() & {"truncated", "done"}
+        return self.log.episodes_from == "flags" and not flagged
+
+    @cached_property
+    def reset_period(self) -> int | None:
+        """The number of steps after which episodes seem to start afresh with no flag, if any."""
+        doubted = self.may_hide_resets and self.log.ends != "terminal"
+        return time_limits.reset_period(self.log) if doubted else None
 
     @cached_property
     def used(self) -> np.ndarray:
@@ -172,15 +192,12 @@ class LogProblem:
 
     def episodes(self, part: Part = None) -> Episodes:
         """Some episodes of a log of steps as padded arrays, cut at the horizon."""
-        if self.log.has_options:
-            raise ValueError("a log of option decisions holds no steps: use option_episodes")
         _, tables, ends = self._padded(part, self.task.horizon)
         return Episodes(*tables, lengths=ends[0], terminated=ends[1])
 
     def option_episodes(self, part: Part = None) -> OptionEpisodes:
         """Some episodes of a log of option decisions, without those that end past the horizon."""
-        if self.log.duration is None:
-            raise ValueError("a log of steps holds no option decisions: use episodes")
+        assert self.log.duration is not None
         rows, tables, ends = self._padded(part, min(self.task.horizon, self.log.lengths.max()))
         return OptionEpisodes(*tables, self.log.duration[rows], *ends)
 
@@ -194,3 +211,17 @@ class LogProblem:
         unfinished = log.ending[chosen] == Ending.UNFINISHED
         ends = lengths[chosen], self.terminated[chosen] & whole, unfinished & whole
         return rows, (states, log.action[rows], log.reward[rows]), ends
+
+
+def task_and_episodes(
+    log: Log, horizon: int, *, options: Options | Saved | None = None, **declared: Unpack[Declared]
+) -> tuple[Task, Episodes | OptionEpisodes]:
+    """A log as the arguments of any offline learner's `fit`. The keywords are those of `fit_log`.
+
+    The task numbers states and choices as the log, or the options, do. After them come a terminal
+    state, states with no data, and one choice that is never logged. Its start law, and its reward
+    range unless declared, are read off the log: a learner's `certified` takes them as true, so
+    only `fit_log` and `evaluate_log` give a bound that holds for a log.
+    """
+    problem = LogProblem.of(log, horizon, options=options, **declared)
+    return problem.task, problem.option_episodes() if log.has_options else problem.episodes()

@@ -1,7 +1,7 @@
 """The `Task` of a log: its sizes, options and ranges, checked against the rows."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 
@@ -12,22 +12,18 @@ from hrljax.core.memory import require_memory
 from hrljax.io import cells
 from hrljax.io.boundaries import Ending
 from hrljax.io.log import Log
-from hrljax.io.saving import Saved
 
 # The `[H, S, O]` float64 tables that are alive at once while a scale is chosen.
 _TABLES = 24
 
 
-def align(log: Log, saved: Saved) -> tuple[Log, tuple[Any, ...]]:
-    """The log numbered as the options are, and the options' labels."""
-    if not isinstance(saved, Saved) or saved.options is None:
-        raise ValueError("options must be an Options, or a loaded file that holds options")
-    options = saved.options
-    actions = saved.action_labels or range(options.num_actions)
-    names = saved.option_labels or (actions if options.is_primitive else range(options.num_options))
-    states = saved.state_labels or range(options.num_states)
-    log = log.relabelled(states, names if log.has_options else actions, "the options")
-    return log, log.actions if log.has_options or options.is_primitive else tuple(names)
+class Declared(TypedDict, total=False):
+    """What the user knows of the problem behind a log. `fit_log` describes each keyword."""
+
+    reward_range: Sequence[float] | None
+    return_range: Sequence[float] | None
+    stationary: bool
+    start: Any
 
 
 def task_of(
@@ -42,8 +38,8 @@ def task_of(
 ) -> Task:
     """The task that `LogProblem` describes."""
     # Rounded up by an eighth at most, so that similar logs share a compiled program.
-    unit = 1 << max((len(log.states) + 2).bit_length() - 4, 0)
-    states = -(-(len(log.states) + 2) // unit) * unit
+    unit = 1 << max((len(log.state_labels) + 2).bit_length() - 4, 0)
+    states = -(-(len(log.state_labels) + 2) // unit) * unit
     if options is not None:
         check_sizes(options, horizon, options.num_states, options.num_actions)
     if log.arrival.min() > horizon:
@@ -63,7 +59,7 @@ def task_of(
         horizon,
         reward_range=(rate.min(), rate.max()) if reward_range is None else reward_range,
         return_range=return_range,
-        terminal=np.arange(states) == len(log.states),
+        terminal=np.arange(states) == len(log.state_labels),
         stationary=stationary,
     )
     if reward_range is not None:
@@ -105,14 +101,14 @@ def _require_within(log: Log, values: np.ndarray, limits: Any, what: str, flag: 
 
 
 def _require_room(log: Log, horizon: int, states: int, options: Options | None) -> None:
-    actions = len(log.actions) + 1
+    actions = len(log.action_labels) + 1
     running = 0 if options is None else (options.num_options + 1) * options.num_clocks(horizon)
     size = states * (8 * _TABLES * horizon * max(actions, running) + 8 * actions**2)
     if log.has_options:
         size += 64 * horizon * log.num_episodes
     require_memory(
-        f"Planning over {horizon:,} steps, {len(log.states):,} states and {len(log.actions):,} "
-        f"{log.choice}s",
+        f"Planning over {horizon:,} steps, {len(log.state_labels):,} states and "
+        f"{len(log.action_labels):,} {log.choice}s",
         size,
         f"group the states or {log.choice}s into fewer, or shorten --horizon",
     )
@@ -121,7 +117,7 @@ def _require_room(log: Log, horizon: int, states: int, options: Options | None) 
 def _start_law(log: Log, start: Any, states: int) -> Any:
     if start is None:
         return np.bincount(log.state[log.first], minlength=states) / log.num_episodes
-    (place,) = cells.find_labels([start], log.states)
+    (place,) = cells.find_labels([start], log.state_labels)
     if place == cells.EMPTY:
         raise ValueError(f"the start state {start!r} is not in {log.origin.name}")
     return place
@@ -129,9 +125,9 @@ def _start_law(log: Log, start: Any, states: int) -> Any:
 
 def _extended(log: Log, options: Options | None, states: int) -> Options:
     """The options over the task's states. The added one starts only where no other can."""
-    initiation = np.ones((1, len(log.states), len(log.actions)), bool)
+    initiation = np.ones((1, len(log.state_labels), len(log.action_labels)), bool)
     initiation = initiation if options is None else np.asarray(options.initiation)
-    added = states - len(log.states)
+    added = states - len(log.state_labels)
     initiation = np.pad(initiation, ((0, 0), (0, added), (0, 1)))
     initiation[..., -1] = ~initiation.any(-1)
     if log.has_options:

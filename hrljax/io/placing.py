@@ -1,6 +1,7 @@
-"""Fitting a file's options to a model that may number its states and actions otherwise."""
+"""Matching options to a model or a log that may number its states and actions otherwise."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,12 +9,14 @@ import numpy as np
 from hrljax.core import MDP, Options, checks
 from hrljax.core.compatibility import check_sizes
 from hrljax.io.cells import EMPTY, find_labels
-from hrljax.io.saving import Saved
+from hrljax.io.found_options import unlabelled
+from hrljax.io.log import Log
+from hrljax.io.saving import Saved, with_labels
 
 
 def options_for(
     mdp: MDP,
-    saved: Saved,
+    saved: Saved | Options,
     state_labels: Sequence[Any] | None = None,
     action_labels: Sequence[Any] | None = None,
 ) -> Options:
@@ -24,19 +27,18 @@ def options_for(
 
     Args:
         mdp: the model. Only its sizes are read, and its allowed actions if states are missing.
-        saved: a loaded file. If it has no labels, its numbering is taken to be the model's.
+        saved: a loaded file, or options from `discovery.from_log`. Without labels, the options'
+            numbering is taken to be the model's.
         state_labels: the model's own labels. By default its state numbers.
         action_labels: the same for its actions.
     """
-    options = saved.options
-    if options is None:
-        raise ValueError("the file holds no options: write them with hrljax.save(path, options)")
+    options, saved = with_labels(saved)
     sizes = mdp.num_states, mdp.num_actions
     state = _places("state", saved.state_labels, state_labels, options.num_states, sizes[0])
     action = _places("action", saved.action_labels, action_labels, options.num_actions, sizes[1])
     check_sizes(options, mdp.horizon, options.num_states, options.num_actions)
     if np.array_equal(state, range(sizes[0])) and np.array_equal(action, range(sizes[1])):
-        return options
+        return unlabelled(options)
 
     def spread(table: Any, axis: int, elsewhere: Any) -> Any:
         listed = np.full(sizes[0], EMPTY)
@@ -57,6 +59,47 @@ def options_for(
         initiation=spread(options.initiation, 1, True),
         max_duration=options.max_duration,
     )
+
+
+def log_for(log: Log, saved: Saved | Options) -> tuple[Log, Options, tuple[Any, ...]]:
+    """The log numbered as the options are, the options, and their labels.
+
+    A next state that the options lack becomes unknown. The log's spelling of a label is kept.
+    """
+    options, saved = with_labels(saved)
+    actions = saved.action_labels or range(options.num_actions)
+    names = saved.option_labels or (actions if options.is_primitive else range(options.num_options))
+    states = saved.state_labels or range(options.num_states)
+    choices = names if log.has_options else actions
+    state_at, state_labels = _logged_places(log, "state", log.state_labels, states, log.state)
+    action_at, logged = _logged_places(log, log.choice, log.action_labels, choices, log.action)
+    log = replace(
+        log,
+        state_labels=state_labels,
+        action_labels=logged,
+        state=state_at[log.state],
+        action=action_at[log.action],
+        next_state=state_at[log.next_state],
+    )
+    return log, options, logged if log.has_options or options.is_primitive else tuple(names)
+
+
+def _logged_places(
+    log: Log, role: str, own: Sequence[Any], known: Sequence[Any], used: np.ndarray
+) -> tuple[np.ndarray, tuple[Any, ...]]:
+    """The options' number for each of the log's own labels, and the labels in that order."""
+    places = find_labels(own, known).astype(np.int32)
+    log.origin.require(
+        role,
+        (places != EMPTY)[used],
+        lambda row: (
+            f"{own[used[row]]!r} is not one of the {len(known):,} {role}s of the options, which "
+            f"run from {known[0]!r} to {known[-1]!r}: use the same labels in both"
+        ),
+    )
+    spelled = dict(zip(places.tolist(), own, strict=True))
+    labels = tuple(spelled.get(place, label) for place, label in enumerate(known))
+    return np.append(places, np.int32(EMPTY)), labels
 
 
 def _places(role: str, own: Any, known: Any, count: int, size: int) -> np.ndarray:

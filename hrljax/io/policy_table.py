@@ -27,18 +27,18 @@ class PolicyTable:
     """A policy under the user's labels, one entry for each row of its file.
 
     Attributes:
-        states: the state labels.
-        choices: the labels of the actions, or of the options.
+        state_labels: the label of each state, as written.
+        choice_labels: the same for the actions, or for the options.
         over_options: whether it chooses options.
         step: each row's step, from 0, or `None` if the policy is the same at every step.
-        state: each row's place in `states`.
-        choice: each row's place in `choices`.
+        state: each row's place in `state_labels`.
+        choice: each row's place in `choice_labels`.
         probability: the chance of each row's choice.
         counts_from: the number of the first step in the file.
     """
 
-    states: tuple[Any, ...]
-    choices: tuple[Any, ...]
+    state_labels: tuple[Any, ...]
+    choice_labels: tuple[Any, ...]
     over_options: bool
     step: np.ndarray | None
     state: np.ndarray

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -40,7 +41,7 @@ def read_log(
             `"flags"`, `"chain"` for as long as each next state starts the following row, or
             `"none"` for pooled transitions. `"auto"` takes the first possible, and never chains.
         ends: what the end of a short episode means when no flag says: `"terminal"` (the default)
-            or `"cut"`.
+            or `"cut"`. Giving `"terminal"` also declares that no time limit went unflagged.
         outcome_rows: whether each episode's last row holds only its final state and reward.
         encoding: that of a text file.
         decimal: `"."` or `","`, for a file in which the mark could also separate thousands.
@@ -85,11 +86,11 @@ def read_log(
     ending = boundaries.endings(last, rows, _UNMARKED[ends])
     if method == "none":
         ending = _lone_endings(ending, rows, origin, ends)
-    elif ends and "terminated" in rows:
-        notes.append(f"--ends {ends} has no effect, because the log has end flags.")
+    elif ends == "cut" and "terminated" in rows:
+        notes.append("--ends cut has no effect, because the log has end flags.")
     log = Log(
-        states=tuple(states),
-        actions=tuple(actions),
+        state_labels=tuple(states),
+        action_labels=tuple(actions),
         first=np.flatnonzero(first),
         ending=ending,
         step=step,
@@ -99,10 +100,11 @@ def read_log(
         next_state=rows["next_state"],
         duration=rows.get("duration"),
         episodes_from=method,
+        ends=ends,
         origin=origin,
         notes=(),
     )
-    return log.noting(*notes, *_suspicions(log))
+    return replace(log, notes=(*notes, *_suspicions(log)))
 
 
 def _settle_roles(table: Table, episodes: str, notes: list[str]) -> bool:
@@ -211,7 +213,7 @@ def _suspicions(log: Log) -> list[str]:
     """Signs that the log means something other than what was read."""
     notes = [
         f"The {kind} {twins[0]!r} and {twins[1]!r} look alike, and were kept apart."
-        for kind, labels in (("states", log.states), (f"{log.choice}s", log.actions))
+        for kind, labels in (("states", log.state_labels), (f"{log.choice}s", log.action_labels))
         if (twins := cells.lookalikes(labels))
     ]
     if not log.has_episodes and 2 * np.sum(log.next_state[:-1] == log.state[1:]) > log.num_rows:
@@ -220,7 +222,7 @@ def _suspicions(log: Log) -> list[str]:
     alike = len(final) > 1 and log.lengths.min() > 1 and (final == final[0]).all()
     if alike and np.count_nonzero(log.action == final[0]) == len(final):
         notes.append(
-            f"Every episode ends with {log.actions[final[0]]!r}, which occurs nowhere else: if "
-            "those rows hold only the outcome, pass --outcome-rows."
+            f"Every episode ends with {log.action_labels[final[0]]!r}, which occurs nowhere else: "
+            "if those rows hold only the outcome, pass --outcome-rows."
         )
     return notes

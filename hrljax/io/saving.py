@@ -17,6 +17,7 @@ from hrljax.core.compatibility import check_single, check_sizes
 from hrljax.core.memory import MemoryLimitError, require_memory
 from hrljax.core.rewards import FixedReward
 from hrljax.io.files import replacing
+from hrljax.io.found_options import OptionsFromLog
 
 FORMAT = "hrljax records"
 VERSION = 1
@@ -25,6 +26,7 @@ _REWARDS = {"fixed": FixedReward, "bernoulli": Bernoulli, "outcome": OutcomeRewa
 _LABELS = ("state_labels", "action_labels", "option_labels")
 # A file holds dense dynamics as users write them, whatever layout is fastest in memory.
 _ROWS, _COLUMNS = "mdp.transition.probability", "mdp.transition.columns"
+_FROM_LOG = "discovered_from_log"
 Labels = Sequence[Any] | None
 T = TypeVar("T")
 
@@ -65,7 +67,8 @@ def save(
     Args:
         path: the file. It is replaced only once the new one is complete.
         records: at most one `MDP`, one `Options` and one `Policy`.
-        state_labels: a different name or number for each state.
+        state_labels: a different name or number for each state. Options from `discovery.from_log`
+            bring their own.
         action_labels: the same for the actions.
         option_labels: the same for the options.
         notes: anything that JSON can hold.
@@ -74,12 +77,20 @@ def save(
     if not records or len(named) < len(records):
         given = ", ".join(type(record).__name__ for record in records) or "nothing"
         raise ValueError(f"save takes a path and at most one MDP, Options and Policy, not {given}")
+    notes, planned = (
+        dict(notes or {}),
+        named.get("options") or getattr(named.get("policy"), "options", None),
+    )
+    if isinstance(planned, OptionsFromLog):
+        state_labels = planned.state_labels if state_labels is None else state_labels
+        action_labels = planned.action_labels if action_labels is None else action_labels
+        notes[_FROM_LOG] = True
     labels = {
         name: None if given is None else [_plain(label) for label in given]
         for name, given in zip(_LABELS, (state_labels, action_labels, option_labels), strict=True)
     }
     _assemble(named, labels, {})
-    header = {"format": FORMAT, "version": VERSION, **labels, "notes": dict(notes or {})}
+    header = {"format": FORMAT, "version": VERSION, **labels, "notes": notes}
     header |= {name: _describe(record) for name, record in named.items()}
     arrays = {key: table for item in named.items() for key, table in _tables(*item).items()}
     text = json.dumps(header, default=_plain)
@@ -123,6 +134,18 @@ def load_model(path: str | os.PathLike[str], horizon: int | None = None) -> Save
     return dataclasses.replace(saved, mdp=mdp, policy=None)
 
 
+def with_labels(given: Options | Saved) -> tuple[Options, Saved]:
+    """The options of a record or a loaded file, and whatever labels come with them."""
+    if isinstance(given, OptionsFromLog):
+        return given, Saved(None, given, None, list(given.state_labels), list(given.action_labels))
+    saved = Saved(options=given) if isinstance(given, Options) else given
+    if not isinstance(saved, Saved):
+        raise ValueError(f"options must be an Options or a loaded file, not {type(given).__name__}")
+    if saved.options is None:
+        raise ValueError("the file holds no options: write them with hrljax.save(path, options)")
+    return saved.options, saved
+
+
 def _read_file(path: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     foreign = ValueError("this is not a whole file written by hrljax.save")
     with open(path, "rb") as file:
@@ -160,7 +183,12 @@ def _assemble(records: dict[str, Any], labels: dict[str, Any], notes: dict[str, 
             raise ValueError(f"{name} has {len(given)} entries, but {size} are needed")
         if len(set(given)) < size:
             raise ValueError(f"{name} holds {Counter(given).most_common(1)[0][0]!r} twice")
-    return Saved(mdp, next(iter(option_sets), None), policy, **labels, notes=notes)
+    planned = next(iter(option_sets), None)
+    if planned is not None and notes.get(_FROM_LOG):
+        states = labels["state_labels"] or range(first.num_states)
+        actions = labels["action_labels"] or range(first.num_actions)
+        planned = OptionsFromLog.of(planned, states, actions)
+    return Saved(mdp, planned, policy, **labels, notes=notes)
 
 
 def _plain(value: Any) -> str | int | float:

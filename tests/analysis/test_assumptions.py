@@ -5,10 +5,11 @@ import pandas as pd
 import pytest
 
 import hrljax as hj
-from hrljax.analysis import evaluating
+from hrljax.analysis import evaluating, fitting, learning
+from hrljax.analysis.caveats import assumptions_of
 from hrljax.analysis.certificate import Certificate, _obstacle
-from hrljax.analysis.summary import assumptions_of
-from hrljax.io import LogProblem, Saved
+from hrljax.io.found_options import OptionsFromLog
+from hrljax.io.log_problem import LogProblem
 
 STEPS = pd.DataFrame({"state": [0, 1] * 2, "action": 0, "reward": [1, 0] * 2, "terminated": False})
 
@@ -40,17 +41,43 @@ def test_unflagged_time_limits_and_selected_rows_are_named():
     assert "unselected" not in said(STEPS)
 
 
-@pytest.mark.parametrize("discovered", [False, True])
-def test_no_episode_is_fresh_for_options_that_came_from_a_log(monkeypatch, discovered):
+@pytest.fixture
+def reporting_freshness(monkeypatch):
+    """Skips the numbers. In place of a bound, says whether any episodes were taken as fresh."""
+
     def certify(problem, policy, fresh, delta, seed):
         return Certificate(None, "reused" if fresh is None else "fresh")
 
-    monkeypatch.setattr(evaluating, "certify", certify)
-    monkeypatch.setattr(evaluating, "estimate_with_interval", lambda *_: "not needed")
-    options = hj.Options(np.ones((2, 1, 1)), np.zeros((2, 1)))
-    saved = Saved(options=options, notes={"discovered_from_log": discovered})
-    policy = pd.DataFrame({"state": [0, 1], "option": 0})
-    summary = hj.evaluate_log(hj.read_log(STEPS), policy, 4, options=saved, independent=True)
-    assert summary.no_bound == ("reused" if discovered else "fresh")
-    assert any("learned from a log" in note for note in summary.notes) == discovered
-    assert any("without this log" in line for line in summary.assumptions) != discovered
+    def learn(problem, *_):
+        shape = problem.task.horizon, problem.task.num_states
+        return learning.Learned(np.zeros(shape, int), np.zeros(shape), False, 0.1)
+
+    monkeypatch.setattr(learning, "learn", learn)
+    for module in (evaluating, fitting):
+        monkeypatch.setattr(module, "certify", certify)
+        monkeypatch.setattr(module, "estimate_with_interval", lambda *_: "not needed")
+
+
+@pytest.mark.usefixtures("reporting_freshness")
+@pytest.mark.parametrize("independent", [False, True])
+@pytest.mark.parametrize("kind", ["plain", "found", "rounded", "file", "options of a file"])
+def test_episodes_are_fresh_only_for_options_that_are_vouched_for(kind, independent, tmp_path):
+    plain = hj.Options(np.ones((2, 1, 1)), np.zeros((2, 1)))
+    found = OptionsFromLog.of(plain, [0, 1], [0])
+    hj.save(tmp_path / "options.npz", found)
+    saved = hj.load(tmp_path / "options.npz")
+    options = {
+        "plain": plain,
+        "found": found,
+        "rounded": hj.discovery.rounded(found),
+        "file": saved,
+        "options of a file": saved.options,
+    }[kind]
+    log = hj.read_log(pd.concat([STEPS] * 50).assign(episode=np.arange(200) // 4))
+    fit = hj.fit_log(log, 4, options=options, independent=independent)
+    given = hj.evaluate_log(log, fit.table, options=options, independent=independent)
+    fresh = independent and kind == "plain"
+    for summary in (fit.summary, given):
+        assert summary.no_bound == ("fresh" if fresh else "reused")
+        assert any("the estimate is too high" in note for note in summary.notes) != fresh
+        assert any("without this log" in line for line in summary.assumptions) == fresh

@@ -7,6 +7,7 @@ from typer.testing import CliRunner
 
 import hrljax as hj
 from hrljax.cli.app import app
+from hrljax.cli.log_report import rounded_down
 
 HORIZON = 4
 # From `a`, two uses of `go` reach `=c`, which pays 1 for `stay`. A `go` fails one time in five.
@@ -46,12 +47,26 @@ def test_options_from_a_log_are_worth_their_bound_on_the_true_model(log, tmp_pat
     assert truth == pytest.approx(0.64 + 0.896)  # the flat optimum
     assert 0.7 * truth < summary["lower_bound"] <= summary["flat_bound"] + 1e-12 < truth
 
-    shown = run("discover", log, "-o", tmp_path / "o.npz", *flags).stdout
-    assert f"worth at least {np.floor(summary['lower_bound'] * 1000) / 1000:.3f}" in shown
+    flags_of_fit = (
+        "--horizon",
+        HORIZON,
+        "--options",
+        tmp_path / "o.npz",
+        *flags[2:6],
+        "--scale",
+        0.1,
+    )
+    fitted = json.loads(run("fit", log, *flags_of_fit, "--json").stdout)
+    assert fitted["lower_bound"] == pytest.approx(summary["lower_bound"])
+    assert fitted["interval"][0] < truth < fitted["interval"][1]
+
+    shown = " ".join(run("discover", log, "-o", tmp_path / "o.npz", *flags).stdout.split())
+    assert f"certified bound at least {rounded_down(summary['lower_bound'])} for" in shown
+    assert summary["format_version"] == 1
     assert "Every reward lies from 0 to 1." in summary["assumptions"]
     assert all(sentence in shown for sentence in summary["assumptions"])
     shown = run("discover", log, "-o", tmp_path / "o.npz", *flags[:2], "--stationary").stdout
-    assert "no certified value: no --reward-range" in shown
+    assert "none: no --reward-range" in shown
 
 
 @pytest.mark.parametrize(

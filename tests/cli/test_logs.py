@@ -9,7 +9,7 @@ import pytest
 from typer.testing import CliRunner
 
 from hrljax.cli import app
-from hrljax.cli.log_report import _rounded_down
+from hrljax.cli.log_report import rounded_down
 from tests.logs import SMALL, simulate_frame
 
 STATES = ["007", "=cmd", "NA", "end"]
@@ -93,4 +93,4 @@ def test_a_failure_names_its_cause_and_leaves_the_output_alone(run, tmp_path, wo
 
 @pytest.mark.parametrize("bound", [0.9999999, -1.0000001, 123456789.0, 1e-20, 0.0])
 def test_printing_never_raises_a_bound(bound):
-    assert bound - 1e-5 * abs(bound) <= float(f"{_rounded_down(bound):.6g}") <= bound
+    assert bound - 1e-5 * abs(bound) <= float(rounded_down(bound)) <= bound

@@ -40,8 +40,8 @@ def test_a_saved_model_is_solved_under_its_labels(river, tmp_path):
     assert set(pd.read_csv(tmp_path / "p.csv")["step"]) == set(range(0, 24, 4))
     solve(river, "--flat", "-o", tmp_path / "p.csv")
     policy = hj.io.read_policy(tmp_path / "p.csv")
-    assert set(policy.states) == {"=a", "b", "c", "d", "007"}
-    assert set(policy.choices) == {"left", "right"}
+    assert set(policy.state_labels) == {"=a", "b", "c", "d", "007"}
+    assert set(policy.choice_labels) == {"left", "right"}
     solve(river, "-o", tmp_path / "all.npz")
     saved = hj.load(tmp_path / "all.npz")
     assert hj.evaluate(saved.mdp, saved.policy).value == pytest.approx(12.60186788)

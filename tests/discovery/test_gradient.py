@@ -149,7 +149,7 @@ def test_a_line_search_goes_on_from_earlier_logits_and_one_task_warns():
     task = masked_task(0, 2)
     optimizer = optax.chain(optax.sgd(1.0), optax.scale_by_backtracking_linesearch(5))
     with pytest.warns(UserWarning, match="single task, so the options will overfit"):
-        found = by_gradient(KEY, task, 1, steps=5, optimizer=optimizer, start=start)
+        found = by_gradient(KEY, task, 1, steps=5, optimizer=optimizer, initial_logits=start)
     allowed = shared_actions(hj.stack([task]))
     assert found.history[0] == pytest.approx(objective_by_loops([task], start, allowed, 0.2, 0.1))
     assert (np.diff(np.asarray(found.history)) > 0).all()

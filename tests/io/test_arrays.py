@@ -36,7 +36,7 @@ def test_padding_is_no_state_and_pays_nothing(tmp_path):
     np.savez(tmp_path / "log.npz", **PADDED)
     for source in (PADDED, tmp_path / "log.npz"):
         log = hj.read_log(source)
-        assert (story(log), log.states) == (STORY, (0, 1, 2))
+        assert (story(log), log.state_labels) == (STORY, (0, 1, 2))
 
 
 def test_padded_arrays_with_final_states_lengths_and_flags():

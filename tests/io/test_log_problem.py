@@ -5,7 +5,9 @@ import pandas as pd
 import pytest
 
 import hrljax as hj
-from hrljax.io import LogProblem, Saved
+from hrljax.io import Saved
+from hrljax.io.found_options import OptionsFromLog
+from hrljax.io.log_problem import LogProblem
 
 
 def problem_of(header, rows, horizon, read=None, **keywords):
@@ -14,7 +16,7 @@ def problem_of(header, rows, horizon, read=None, **keywords):
 
 
 def arrivals(problem, certain=False):
-    names = [*problem.log.states, "END", "UNKNOWN"]
+    names = [*problem.log.state_labels, "END", "UNKNOWN"]
     listed = problem.transitions
     sample = listed.certain() if certain else listed.likely()
     return [names[state] for state in listed.successor[sample.entry]]
@@ -83,7 +85,7 @@ def test_options_are_matched_by_label_and_a_dead_end_gets_the_unknown_choice():
     options = hj.Options(np.eye(2)[[[1], [0]]], np.ones((2, 1)), initiation=[[True], [False]])
     saved = Saved(options=options, state_labels=["b", "a"], action_labels=[7, 3])
     problem = problem_of("episode,s,a,r", ["1,a,3,0", "1,b,7,0"], 2, options=saved)
-    assert (problem.log.states, problem.log.actions) == (("b", "a"), ("7", "3"))
+    assert (problem.log.state_labels, problem.log.action_labels) == (("b", "a"), ("7", "3"))
     assert (problem.log.state.tolist(), problem.log.action.tolist()) == ([1, 0], [1, 0])
     assert problem.task.options.initiation[0, :2].tolist() == [[True, False], [False, True]]
     with pytest.raises(ValueError, match=r"row 0.*'a' is not one of the 2 states of the options"):
@@ -104,3 +106,14 @@ def test_options_are_matched_by_label_and_a_dead_end_gets_the_unknown_choice():
 def test_a_declaration_that_the_log_contradicts_is_refused(keywords, message):
     with pytest.raises(ValueError, match=message):
         problem_of("episode,s,a,r", ["1,a,x,1", "1,b,x,2"], **{"horizon": 2} | keywords)
+
+
+def test_options_from_a_log_bring_their_labels():
+    """The label -1 sorts first, so the log's state 0 is the options' state 1."""
+    log = hj.read_log(pd.DataFrame({"s": [0, 1], "a": [5, 7], "r": 0, "sp": [1, -1]}))
+    options = hj.Options(np.eye(2)[[[0], [0], [1]]], np.ones((3, 1)))
+    found = OptionsFromLog.of(options, log.state_labels, log.action_labels)
+    task, episodes = hj.io.task_and_episodes(log, 1, options=found)
+    assert log.state_labels == (-1, 0, 1)
+    assert episodes.states[:, 0].tolist() == [1, 2]
+    assert task.options.policy[0, 0, 1:3, 0].argmax(-1).tolist() == episodes.actions[:, 0].tolist()

@@ -27,8 +27,8 @@ def test_formulas_stay_text_and_every_label_round_trips(tmp_path):
     written = [row["state"] for row in csv.DictReader(path.read_text().splitlines())]
     assert written == [f"'{label}" for label in LABELS[:5]] + LABELS[5:]
     policy = read_policy(path)
-    assert [policy.states[state] for state in policy.state] == LABELS
-    assert [policy.choices[choice] for choice in policy.choice] == LABELS[::-1]
+    assert [policy.state_labels[state] for state in policy.state] == LABELS
+    assert [policy.choice_labels[choice] for choice in policy.choice] == LABELS[::-1]
 
 
 def test_a_policy_may_be_random_stationary_or_count_from_one(tmp_path):

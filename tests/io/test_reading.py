@@ -72,7 +72,7 @@ def test_the_index_of_a_dataframe_counts_as_columns():
 def test_course_data_has_no_episodes_and_its_large_ids_take_no_room(read):
     log = read("s,a,r,sp", "1,1,0,300000", "150000,2,5,1", "300000,1,-1,7")
     assert not log.has_episodes
-    assert log.states == ("1", "7", "150000", "300000")
+    assert log.state_labels == ("1", "7", "150000", "300000")
     # Only the step into 7, which is never left, may be an end.
     assert log.ending.tolist() == [CUT, CUT, UNMARKED]
 
@@ -111,7 +111,7 @@ def test_flags_say_how_an_episode_ends(read, names, flags, ends, ending):
 def test_labels_stay_distinct_and_as_written(read, others):
     labels = ["5", "4294967301", "007", "7", *others]
     log = read("episode,state,action,reward", *(f"{name},{name},{name},0" for name in labels))
-    assert sorted(log.states) == sorted(log.actions) == sorted(labels)
+    assert sorted(log.state_labels) == sorted(log.action_labels) == sorted(labels)
     assert log.num_episodes == len(labels)
 
 
@@ -119,19 +119,19 @@ def test_a_dataframe_gives_back_its_own_objects():
     frame = pd.DataFrame({"s": [4294967301, 5], "a": ["007", "7"], "r": 0, "sp": [5, np.nan]})
     log = hj.read_log(frame.assign(terminated=[0, 1]))
     assert story(log) == [[(4294967301, "007", 0, 5), (5, "7", 0, None)]]
-    assert [type(label) for label in log.states] == [int, int]
+    assert [type(label) for label in log.state_labels] == [int, int]
 
 
 def test_spellings_of_one_label_are_merged_and_slips_are_pointed_out(read):
     rows = ["1,7,go,0", "2,7.0, go ,0", "3,caf\u00e9,Go,0", "4,cafe\u0301,go,0"]
     log = read("episode,state,action,reward", *rows)
-    assert (log.states, log.actions) == (("7", "caf\u00e9"), ("Go", "go"))
+    assert (log.state_labels, log.action_labels) == (("7", "caf\u00e9"), ("Go", "go"))
     assert log.notes == ("The actions 'Go' and 'go' look alike, and were kept apart.",)
 
 
 def test_spaces_that_tell_boards_apart_are_kept(read):
     log = read("episode,state,action,reward", "1,   ,0,0", "1,X  ,1,0", "2, X ,1,0")
-    assert log.states == ("   ", " X ", "X  ")
+    assert log.state_labels == ("   ", " X ", "X  ")
 
 
 @pytest.mark.parametrize(("action", "declared"), [("", False), ("-1", True)])
@@ -142,7 +142,7 @@ def test_a_clinical_outcome_row_pays_the_step_before_it(read, action, declared):
         [("a", "x", 0, "b"), ("b", "y", 100, "alive")],
         [("a", "y", -100, "dead")],
     ]
-    assert log.actions == ("x", "y")
+    assert log.action_labels == ("x", "y")
 
 
 def test_an_undeclared_outcome_row_is_a_step_and_is_pointed_out(read):
@@ -226,4 +226,7 @@ def test_a_continuous_state_is_refused_but_a_grid_of_fractions_is_not(read):
     heights = np.random.default_rng(0).random(200)
     with pytest.raises(ValueError, match=r"column 's'.*continuous, with 200 different values"):
         read("episode,s,a,r", *(f"1,{height},x,0" for height in heights))
-    assert len(read("episode,s,a,r", *(f"1,{height:.1f},x,0" for height in heights)).states) == 11
+    assert (
+        len(read("episode,s,a,r", *(f"1,{height:.1f},x,0" for height in heights)).state_labels)
+        == 11
+    )

@@ -77,7 +77,7 @@ def test_gzip_parquet_and_other_encodings(read, tmp_path):
 def test_parquet_keeps_large_ids_beside_missing_ones(read):
     ids = pd.array([2**60 + 1, None], "Int64")
     frame = pd.DataFrame({"s": [2**60, 2**60 + 1], "a": 0, "r": 0.5, "sp": ids, "done": [0, 1]})
-    assert read(frame.to_parquet(), "log.parquet").states == (2**60, 2**60 + 1)
+    assert read(frame.to_parquet(), "log.parquet").state_labels == (2**60, 2**60 + 1)
 
 
 def test_skipped_rows_are_counted(read):

@@ -1,0 +1,97 @@
+"""What any finding from a log rests on, and what else its reader should know, in sentences."""
+
+import numpy as np
+
+from hrljax.io import Ending
+from hrljax.io.log_problem import LogProblem
+
+
+def assumptions_of(problem: LogProblem) -> list[str]:
+    """What is taken on trust."""
+    log, task = problem.log, problem.task
+    said = ["The state holds all that matters: the behaviour acted on nothing that the log omits."]
+    guessed = np.count_nonzero(problem.terminated & (log.ending == Ending.UNMARKED))
+    if log.has_episodes:
+        said.append("Episodes are independent, and new ones will be like the logged ones.")
+        if guessed:
+            said.append(
+                f"Short episodes with no terminated flag were taken as terminal: {guessed:,}. If "
+                "they were only cut off, pass --ends cut."
+            )
+        if "step" not in log.origin.headings:
+            said.append("The rows of each episode stand in time order.")
+        if problem.may_hide_resets and "next_state" not in log.origin.headings:
+            said.append(
+                "Every episode's end is flagged: none was cut off by a time limit. If some were, "
+                "add a truncated or an episode column."
+            )
+    else:
+        said.append(
+            "The rows are unselected draws: none was dropped as a duplicate, or for its reward "
+            "or next state."
+        )
+        if guessed:
+            said.append(
+                f"Rows that seem to end an episode were taken as terminal, except for the bound: "
+                f"{guessed:,}. Say what they are with --ends terminal or --ends cut."
+            )
+        if not problem.start_known:
+            said.append("The log has no episodes, so values start from the state of a random row.")
+    if problem.start_known:
+        said.append(f"Episodes start in {log.state_labels[int(np.argmax(task.initial))]!r}.")
+    if problem.pooled:
+        said.append("Dynamics and rewards do not depend on the step, so the steps were pooled.")
+    if problem.declared:
+        said.append("Every reward lies from {:g} to {:g}.".format(*np.asarray(task.reward_range)))
+    if np.isfinite(limits := np.asarray(task.return_range)).any():
+        said.append("The return from any step and state lies from {:g} to {:g}.".format(*limits))
+    return said
+
+
+def notes_on(problem: LogProblem) -> list[str]:
+    """The reader's notes, then what the horizon and the episodes' ends did to the data."""
+    log, horizon = problem.log, problem.task.horizon
+    notes = list(log.notes)
+    if past := np.count_nonzero(log.arrival > horizon):
+        use = "count only as pooled samples" if problem.used.all() else "were not used"
+        paid = log.reward[log.arrival > horizon].sum()
+        notes.append(
+            f"Rows past the horizon of {horizon:,}: {past:,}, with rewards that sum to {paid:g}. "
+            f"They {use}. The longest episode has {log.arrival.max():,} steps."
+        )
+    cut = np.count_nonzero(~problem.terminated & (log.arrival[log.last] < horizon))
+    if cut and log.has_episodes:
+        notes.append(
+            f"Episodes cut off before the horizon: {cut:,}. Their steps count, and their returns "
+            "so far are part of the behaviour's mean."
+        )
+    if limit := problem.time_limit:
+        cure = "" if problem.pooled else f" If the problem does end there, pass --horizon {limit}."
+        notes.append(
+            f"Every episode that lasts {limit:,} steps ends there, as at a time limit. A bound "
+            "does not count those ends as terminal, but the policy and the estimate do: mark them "
+            f"in a truncated column, and not as terminated.{cure}"
+        )
+    if period := problem.reset_period:
+        notes.append(
+            f"Episodes seem to start afresh every {period:,} steps with no flag. If a time limit "
+            "joined them, every figure here is off: add a truncated or an episode column."
+        )
+    reached = np.zeros(problem.task.num_states, bool)
+    reached[problem.next_state[log.arrival < horizon]] = True
+    if idle := np.count_nonzero((reached & ~problem.visits.any((0, 2)))[: problem.end]):
+        notes.append(
+            f"States that the log reaches but never acts in: {idle:,}. They get no recommendation, "
+            "and for the policy and the bound they are worth the least possible return."
+        )
+    return notes
+
+
+def optimism_note(problem: LogProblem, subject: str) -> str:
+    """What follows if the policy or the options, as `subject` says, came from this very log."""
+    note = (
+        f"If {subject} learned from this log, the estimate is too high; the bound holds even then."
+    )
+    if problem.options_from_log:
+        return f"The options were found in a log, so --independent is not taken on trust. {note}"
+    return f"{note} If not, pass --independent."

@@ -1,0 +1,24 @@
+"""What the commands on logs and models share about their output."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+# Of what `--json` prints. It rises only when a field is removed or changes its meaning.
+JSON_VERSION = 1
+AsJson = Annotated[bool, Option("--json", help="Print the summary as JSON.")]
+
+
+def print_json(summary: Mapping[str, Any]) -> None:
+    print(json.dumps({"format_version": JSON_VERSION, **summary}, indent=2))
+
+
+def refuse_overwriting(out: Path | None, *inputs: Path | None) -> None:
+    """Raise if the output would replace one of the inputs, or is a folder."""
+    if out is None or not out.exists():
+        return
+    if out.is_dir() or any(path and path.exists() and out.samefile(path) for path in inputs):
+        raise ValueError(f"{out} is a folder or an input: give -o another name")
