@@ -1,5 +1,6 @@
 """The table of commands, and how any of them ends on a mistake or a signal."""
 
+import gc
 import io
 import os
 import sys
@@ -27,6 +28,8 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "evaluate": logs.evaluate,
     "discover": discovering.discover,
 }
+
+_OBJECTS_PER_COLLECTION = 50_000
 
 app = typer.Typer(
     add_completion=False,
@@ -78,5 +81,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     """Run the command line, and exit with its status."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a batch job's locale may be ASCII
+    # Imports and tracing make millions of lasting objects, which Python would search again and
+    # again for cycles: over a second of every command.
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
     with stopping_on_signals():
         app(arguments, prog_name="hrljax")

@@ -63,7 +63,8 @@ def measure(program: Program, world: Array, replicate: Array, state: list[Array]
                 for part, shape in zip(parts, shapes, strict=True)
             ]
         )
-        for name in {name for part in parts for name in part}
+        # Sorted, or each process would make another program and miss the compilation cache.
+        for name in sorted({name for part in parts for name in part})
     }
 
 

@@ -38,23 +38,23 @@ def require_room(manifest: Manifest) -> None:
 def assemble(store: Store) -> xr.Dataset:
     """The replicates that are finished for every setting, so that comparisons stay paired."""
     manifest = store.manifest
-    settings, sizes, replicates = manifest.shape
+    settings, _, replicates = manifest.shape
     values = {
         name: np.zeros(manifest.shape, variable["dtype"])
         for name, variable in manifest.variables.items()
     }
     finished = np.zeros((settings, replicates), bool)
     for chunk in store.chunks():
-        wanted = chunk.replicates < replicates
-        finished[np.ix_(chunk.settings, chunk.replicates[wanted])] = True
-        cells = np.ix_(chunk.settings, np.arange(sizes), chunk.replicates[wanted])
+        chunk = chunk.below(replicates)
+        cells = chunk.cells
+        finished[cells] = True
         for name, table in values.items():
             if name not in chunk.measures:
                 raise StudyError(
                     f"The chunks in {store.folder} come from a release that did not record "
                     f"{name!r}. Finish the study with that release, or use another folder."
                 )
-            table[cells] = chunk.measures[name][..., wanted]
+            table.swapaxes(1, 2)[cells] = chunk.measures[name].swapaxes(1, 2)
     results = xr.Dataset(
         {
             name: (DIMENSIONS, values[name], {k: v for k, v in about.items() if k != "dtype"})

@@ -11,7 +11,6 @@ import numpy as np
 import xarray as xr
 
 from hrljax.study.errors import StudyError
-from hrljax.study.figures import save_figures
 from hrljax.study.grid import expand
 from hrljax.study.manifest import MANIFEST, Manifest, plain
 from hrljax.study.pools import open_pool
@@ -67,7 +66,7 @@ def run_study(
     """
     began = time.monotonic()
     study, part = load_study(study, overrides), Shard.parse(shard or "0/1")
-    _check_request(study, out, chunk=chunk, workers=workers)
+    _check_request(study, out, part, chunk=chunk, workers=workers)
 
     def say(text: str) -> None:
         if not quiet:
@@ -93,9 +92,12 @@ def run_study(
             f"{counted(wanted, 'replicate')}{f' in shard {part}' if part.count > 1 else ''}: "
             f"{saved:,} already saved, {wanted - saved:,} to compute"
         )
+        schedule = Schedule(pool, store, outline, missing, chunk)
+        if schedule.resumed:
+            say(f"Continuing {counted(len(schedule.resumed), 'chunk')} from a checkpoint")
         total = len(missing) * wanted
         with progress(total - missing.sum(), total, quiet) as advance:
-            Schedule(pool, store, outline, missing, chunk).run(advance)
+            schedule.run(advance)
         results = assemble(store)
         if part.count > 1:
             say(f"Shard {part} is finished. When all are, join them with `hrljax merge`.")
@@ -103,18 +105,26 @@ def run_study(
         if results.sizes["replicate"] < study.replicates:
             raise StudyError(f"Chunks in {folder} were lost during the run. Run it again.")
         store.drop_overtaken_checkpoints()
-        written = [] if out is None else [save_results(results, folder)]
-        written += save_figures(results, folder) if report and out is not None else []
-    if report and not quiet:
-        say(f"\n{Report(results).text(full=False)}\n")
-    if warning := Report(results).warning():
-        log.warning(warning)
+        if report and not quiet:  # first, since the files' libraries take seconds to import
+            say(f"\n{Report(results).text(full=False)}\n")
+        if warning := Report(results).warning():
+            log.warning(warning)
+        written = [] if out is None else _write(results, folder, figures=report)
     files = f" Wrote {', '.join(map(str, written))}." if written else ""
     say(f"Finished in {duration(time.monotonic() - began)}.{files}")
     return results
 
 
-def _check_request(study: Study, out: str | Path | None, **counts: int | None) -> None:
+def _write(results: xr.Dataset, folder: Path, *, figures: bool) -> list[Path]:
+    written = [save_results(results, folder)]
+    if figures:
+        from hrljax.study.figures import save_figures
+
+        written += save_figures(results, folder)
+    return written
+
+
+def _check_request(study: Study, out: str | Path | None, part: Shard, **counts: int | None) -> None:
     """The refusals that need neither JAX nor a cluster, so that they come at once."""
     expand(study)
     for name, count in counts.items():
@@ -123,4 +133,5 @@ def _check_request(study: Study, out: str | Path | None, **counts: int | None) -
     document = plain(study)
     if out is not None and Path(out, MANIFEST).exists():
         Manifest.read(Path(out)).require_same(document, None, out)
-        require_readable(Path(out))
+        with locked(Path(out), part.lock):
+            require_readable(Path(out))

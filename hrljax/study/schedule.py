@@ -46,7 +46,7 @@ class Schedule:
         for _, cells in self.resumed:
             missing[cells.cells] = False
         for job in map(np.array, outline.jobs):
-            waiting = np.flatnonzero(missing[job].any(axis=0))
+            waiting = np.flatnonzero(missing[job].any(axis=0)).astype(np.int32)
             begun = [len(c.replicates) for _, c in self.resumed if c.settings[0] == job[0]]
             if wanted := max([math.ceil(len(waiting) / pool.workers()), *begun]):
                 width = pool.submit("width", int(job[0]), wanted).result()

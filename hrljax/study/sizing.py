@@ -68,7 +68,9 @@ def choose_width(cost: int, state: int, output: int, worlds: int, wanted: int, b
     width = max(items // worlds, 1)
     calls = math.ceil(wanted / width)
     # Over a few calls padding would show. Over many, a steady width finds its compiled program.
-    return math.ceil(wanted / calls) if calls <= 16 else width
+    # A CPU skips the blocks of a short call that are all padding, unless they are as wide as lanes.
+    few = 4 if cpu and not state else 16
+    return math.ceil(wanted / calls) if calls <= few else width
 
 
 def _round_down(number: int) -> int:

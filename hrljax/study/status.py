@@ -18,13 +18,11 @@ def status_lines(folder: Path) -> list[str]:
     headline = manifest.headline
     seconds, cells = 0.0, 0
     for chunk in store.chunks():
-        wanted = chunk.replicates < replicates
-        place = np.ix_(chunk.settings, chunk.replicates[wanted])
-        finished[place], failed[place] = (
-            True,
-            np.isnan(chunk.measures[headline][..., wanted]).any(1),
-        )
-        seconds, cells = seconds + chunk.seconds, cells + chunk.settings.size * wanted.size
+        wanted = chunk.below(replicates)
+        finished[wanted.cells] = True
+        failed[wanted.cells] = np.isnan(wanted.measures[headline]).any(1)
+        seconds += chunk.seconds
+        cells += chunk.settings.size * chunk.replicates.size
     complete, running = np.asarray(finished.all(axis=0)), store.running()
     if running:
         state = f"running ({', '.join(running)})" if running != ["run"] else "running"
@@ -40,10 +38,8 @@ def status_lines(folder: Path) -> list[str]:
         f"Devices: {'; '.join(dict.fromkeys(machine['device'] for machine in manifest.machines))}",
     ]
     if cells:
-        left = f", about {duration(seconds / cells * (~finished).sum())} to go" * (
-            not complete.all()
-        )
-        lines.append(f"Computing time: {duration(seconds)}{left}")
+        left = f", about {duration(seconds / cells * (~finished).sum())} to go"
+        lines.append(f"Computing time: {duration(seconds)}{'' if complete.all() else left}")
     if begun := len(store.paths(CHECKPOINTS)):
         lines.append(f"Checkpoints: {counted(begun, 'chunk')} part-way through their episodes")
     if failed.any():

@@ -123,8 +123,7 @@ class Store:
         settings, _, replicates = self.manifest.shape
         finished = np.zeros((settings, replicates), bool)
         for chunk in self.chunks(repair=repair):
-            wanted = chunk.replicates[chunk.replicates < replicates]
-            finished[np.ix_(chunk.settings, wanted)] = True
+            finished[chunk.below(replicates).cells] = True
         return finished
 
     def running(self) -> list[str]:

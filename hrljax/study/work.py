@@ -1,6 +1,6 @@
 """What passes between the runner, which owns the folder, and whatever computes."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -65,6 +65,15 @@ class Chunk:
         return f"setting-{self.settings[0]}-replicates-{first}-{last}"
 
     @property
-    def cells(self) -> tuple[np.ndarray, ...]:
-        """Its place in a `[setting, replicate]` table."""
+    def cells(self) -> tuple[Any, ...]:
+        """Its place in a `[setting, replicate]` table. A slice, where one serves, is far faster."""
+        steps = np.diff(self.replicates)
+        if steps.size and (steps == steps[0]).all():
+            return self.settings, slice(self.replicates[0], self.replicates[-1] + 1, steps[0])
         return np.ix_(self.settings, self.replicates)
+
+    def below(self, limit: int) -> "Chunk":
+        """A finished chunk, less the replicates that a study of `limit` no longer asks for."""
+        kept = np.searchsorted(self.replicates, limit)
+        measures = {name: values[..., :kept] for name, values in self.measures.items()}
+        return replace(self, replicates=self.replicates[:kept], measures=measures)

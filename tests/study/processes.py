@@ -1,7 +1,7 @@
 """Running the command line in real processes.
 
-They are forked from a server that has imported the library and has not started JAX, which saves
-each of them several seconds of imports.
+They are forked from a server that has imported `tests.study.preload` and has not started JAX, which
+saves each of them several seconds.
 """
 
 import multiprocessing
@@ -9,23 +9,13 @@ import os
 import time
 
 _context = multiprocessing.get_context("forkserver")
-_context.set_forkserver_preload(
-    [
-        "hrljax.cli",
-        "hrljax.study.runner",
-        "hrljax.study.engine",
-        "hrljax.offline",
-        "h5netcdf",
-        "h5py",
-    ]
-)
+_context.set_forkserver_preload(["tests.study.preload"])
 
 
 def _main(arguments, log, cache, devices):
     import jax
 
     from hrljax.cli import main
-    from tests.study import toy
 
     descriptor = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
     os.dup2(descriptor, 1)
@@ -35,7 +25,6 @@ def _main(arguments, log, cache, devices):
         jax.config.update(name, value)
         os.environ[name.upper()] = str(value)  # for workers that it starts
     jax.config.update("jax_num_cpu_devices", devices)
-    toy.register()
     main(arguments)
 
 

@@ -1,4 +1,4 @@
-"""One offline study gives the same results however real processes share it, stop or die."""
+"""A study gives the same results however real processes share it, stop or die."""
 
 import os
 import random
@@ -11,7 +11,6 @@ import pytest
 import xarray as xr
 
 from hrljax.study import load_results
-from tests.study import toy
 from tests.study.processes import Command
 
 STUDY = """
@@ -28,6 +27,13 @@ from hrljax.envs import random_dense
 
 def make(key):
     return random_dense(key, states=3, actions=2, horizon=3, options=2)
+"""
+LONG = """
+kind = "online"
+replicates = 2
+episodes = [10, 7000, 150000]
+environment = { name = "river", states = 3, horizon = 4, duration = 2, option_noise = 0.1 }
+learner = "q_learning"
 """
 
 
@@ -123,8 +129,8 @@ def test_any_devices_and_chunk_size(folder, whole, devices, chunk):
     assert_same(folder / f"on-{devices}", whole, tolerance=1e-5)
 
 
-def test_a_long_run_killed_between_segments(folder):
-    (folder / "long.toml").write_text(toy.TEXT.replace("toy_at_once", "toy").replace("6]", "300]"))
+def test_a_long_online_run_killed_between_segments(folder):
+    (folder / "long.toml").write_text(LONG)
     Command(folder, "run", folder / "long.toml", "-o", folder / "long").finish()
     arguments = "run", folder / "long.toml", "-o", folder / "cut"
     command = Command(folder, *arguments)
@@ -132,5 +138,7 @@ def test_a_long_run_killed_between_segments(folder):
     command.process.kill()
     command.finish(-signal.SIGKILL)
     assert not saved(folder / "cut")
-    Command(folder, *arguments).finish()
-    assert_same(folder / "cut", load_results(folder / "long"))
+    assert "1 chunk from a checkpoint" in Command(folder, *arguments).finish()
+    uncut = load_results(folder / "long")
+    assert (uncut["regret"].diff("episodes") > 0).all()
+    assert_same(folder / "cut", uncut)

@@ -1,0 +1,18 @@
+"""What every command would otherwise import and set up for itself."""
+
+import gc
+import importlib
+import io
+
+import xarray as xr
+from matplotlib.figure import Figure
+
+for module in ("runner", "engine", "offline", "online", "figures", "cluster"):
+    importlib.import_module(f"hrljax.study.{module}")
+importlib.import_module("hrljax.cli")
+
+xr.Dataset({"x": ("y", [0.0])}).to_netcdf(engine="h5netcdf")
+figure = Figure()
+figure.add_subplot(xscale="log", xlim=(1, 1e6))
+figure.savefig(io.BytesIO())
+gc.freeze()
