@@ -13,9 +13,7 @@ Variable = Annotated[
     str | None,
     Option(metavar="NAME", help="What to summarise. By default suboptimality or regret."),
 ]
-Target = Annotated[
-    float | None, Option(help="Give the episodes needed to come down to this level.")
-]
+Target = Annotated[float | None, Option(help="Give the episodes needed to reach this level.")]
 Baseline = Annotated[
     str | None, Option(metavar="LABEL", help="The learner to subtract. By default the first.")
 ]
@@ -102,6 +100,7 @@ def export(
 ) -> None:
     """Write a table of the results as CSV or LaTeX."""
     from hrljax.study import load_results
+    from hrljax.study.bootstrap import caution
     from hrljax.study.files import write_atomically
     from hrljax.study.report import Report
     from hrljax.study.tables import as_csv, as_latex, readable
@@ -119,7 +118,9 @@ def export(
     else:
         write_atomically(out, text.encode())
         print(f"Wrote {out}.")
-    _warn(tables.shortfall(), tables.warning())
+    bootstrapped = table not in ("coverage", "replicates")
+    few = caution(frame["replicates"].max()) if bootstrapped else ""
+    _warn(tables.shortfall(), tables.warning(), few)
 
 
 def _warn(*warnings: str) -> None:

@@ -1,17 +1,29 @@
-"""Bootstrap resamples of a mean over replicates, at a cost linear in their number."""
+"""Bootstrap intervals over replicates, at a cost linear in their number."""
 
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
+from scipy import special
 
 RESAMPLES = 2000
 # Past this many replicates, equal batches of them are resampled in their place. Replicates are
 # independent, so the batches are too, and their mean has the same law.
 MOST_UNITS = 1024
+# With fewer replicates than this, an interval is only as good as their law is near the normal.
+FEW_REPLICATES = 20
 
 
-def resampled_means(values: np.ndarray, drop_failed: bool = False) -> tuple[np.ndarray, np.ndarray]:
-    """The means `[...]` of `values [..., replicate]`, and bootstrap means `[..., RESAMPLES]`.
+class Resampled(NamedTuple):
+    """Means over replicates, with their bootstrap resamples."""
+
+    mean: np.ndarray  # [..., 1]
+    means: np.ndarray  # [..., RESAMPLES]
+    count: np.ndarray  # [..., 1] replicates behind each mean
+
+
+def resample(values: np.ndarray, drop_failed: bool = False) -> Resampled:
+    """Bootstrap the means of `values [..., replicate]`.
 
     Every call draws the same resamples, so results repeat and curves keep their correlation.
     A row with a NaN gives NaN throughout, unless `drop_failed`.
@@ -24,21 +36,48 @@ def resampled_means(values: np.ndarray, drop_failed: bool = False) -> tuple[np.n
     with np.errstate(invalid="ignore", divide="ignore"):
         sums = np.add.reduceat(values, starts, axis=-1)
         counts = np.add.reduceat(kept, starts, axis=-1, dtype=np.float64)
-        mean = sums.sum(-1) / counts.sum(-1)
-        resampled = (sums @ _weights(units)) / (counts @ _weights(units))
-    # One replicate says nothing about the spread.
-    resampled = np.where(counts.sum(-1, keepdims=True) > 1, resampled, np.nan)
-    return mean, np.where(np.isfinite(mean)[..., None], resampled, mean[..., None])
+        count, drawn = counts.sum(-1, keepdims=True), counts @ _weights(units)
+        mean = sums.sum(-1, keepdims=True) / count
+        means = (sums @ _weights(units)) / drawn
+    # A resample of failed replicates alone has no mean of its own.
+    return Resampled(mean, np.where(np.isfinite(mean) & (drawn > 0), means, mean), count)
 
 
-def interval(resampled: np.ndarray, level: float) -> tuple[np.ndarray, np.ndarray]:
-    """The percentile interval over the last axis, from the resamples that are not NaN."""
+def widened(
+    centre: np.ndarray, resamples: np.ndarray, count: np.ndarray, level: float
+) -> np.ndarray:
+    """Resamples moved out from their centre, so that their percentiles cover with few replicates.
+
+    Plain percentiles act as if the spread of the replicates were known: a 95% interval from five
+    covers 84% of the time. These are as wide as Student's. One replicate gives NaN.
+    """
     check_level(level)
-    ordered = np.sort(resampled, axis=-1)  # NaN sorts last
-    last = np.maximum((~np.isnan(ordered)).sum(-1, keepdims=True) - 1, 0)
-    outside = np.floor(last * (1 - level) / 2).astype(int)
-    low, high = (np.take_along_axis(ordered, at, -1)[..., 0] for at in (outside, last - outside))
-    return low, high
+    upper = (1 + level) / 2
+    with np.errstate(invalid="ignore", divide="ignore"):
+        wanted = special.stdtrit(count - 1, upper) * np.sqrt(count / (count - 1))
+        # No resample lies beyond the data, which binds when there are only two replicates.
+        reach = np.minimum(special.ndtri(upper), np.sqrt(count * (count - 1)))
+        moved = centre + wanted / reach * (resamples - centre)
+    return np.where(np.isfinite(centre), moved, centre)
+
+
+def interval(resamples: np.ndarray, level: float) -> tuple[np.ndarray, np.ndarray]:
+    """The percentile interval over the last axis. A NaN resample counts against both ends."""
+    undefined = np.isnan(resamples)
+    outside = int((resamples.shape[-1] - 1) * (1 - level) / 2)
+    low = np.sort(np.where(undefined, -np.inf, resamples))[..., outside]
+    high = np.sort(np.where(undefined, np.inf, resamples))[..., -1 - outside]
+    return np.where(undefined.all(-1), np.nan, low), np.where(undefined.all(-1), np.nan, high)
+
+
+def caution(replicates: int) -> str:
+    """What a reader should know about intervals from this many replicates, if anything."""
+    if replicates >= FEW_REPLICATES:
+        return ""
+    return (
+        f"Caution: some intervals rest on fewer than {FEW_REPLICATES} replicates. "
+        "They allow for that, but not for rare outcomes that no replicate met."
+    )
 
 
 def check_level(level: float) -> None:

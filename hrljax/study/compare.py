@@ -39,12 +39,11 @@ def at_best(
     luck in the choice does not flatter a learner with a wide sweep. A setting with a NaN among the
     choosing replicates is chosen last. The chosen values are coordinates on `(setting, episodes)`.
 
-    By default a lower bound, and the variable that it bounds, are maximised, and the headline and
-    all others are minimised.
+    By default a value or an estimate is maximised, and a suboptimality or a regret minimised.
     """
     array = pick(results, variable)
     scores = array.values
-    maximise = rises(results, str(array.name)) if maximise is None else maximise
+    maximise = rises(array) if maximise is None else maximise
     if scores.shape[-1] < 2:
         raise StudyError("Choosing on some replicates and scoring on others takes at least two.")
     with np.errstate(invalid="ignore"):
@@ -84,8 +83,9 @@ def paired_differences(
 ) -> pd.DataFrame:
     """A summary of each other learner minus `baseline` (by default the first), per replicate.
 
-    A setting is paired with the baseline's setting that has the same swept values. Where learners
-    sweep different things, compare them at their best: `paired_differences(at_best(results))`.
+    A setting is paired with the baseline's setting that has the same swept values. If there is
+    none, its rows have NaN statistics and 0 `replicates`. Where learners sweep different things,
+    compare them at their best: `paired_differences(at_best(results))`.
     """
     array, table = pick(results, variable), settings_table(results)
     labels = list(dict.fromkeys(table["learner"]))
@@ -94,24 +94,24 @@ def paired_differences(
         raise StudyError(f"No learner is labelled {baseline!r}. {nearest(baseline, labels)}")
     is_base = (table["learner"] == baseline).to_numpy()
     shared = [key for key in table if table.loc[is_base, key].nunique(dropna=False) > 1]
-    pairs = [
-        (setting, group[is_base[group]][0])
-        for group in groups(table, shared)
-        if is_base[group].any()
-        for setting in group[~is_base[group]]
-    ]
-    if not pairs:
+    partners = np.full(len(table), -1)
+    for group in groups(table, shared):
+        if is_base[group].any():
+            partners[group] = group[is_base[group]][0]
+    others, bases = np.flatnonzero(~is_base), partners[~is_base]
+    if (bases < 0).all():
         raise StudyError(
             f"No other learner has the swept values of {baseline!r}. "
             "Compare learners at their best, or choose another baseline."
         )
-    others, bases = np.array(sorted(pairs)).T
     with np.errstate(invalid="ignore"):
         gaps = array.values[others].astype(np.float64) - array.values[bases]
+    gaps[bases < 0] = np.nan
     name = f"{array.attrs.get('long_name', array.name)} minus that of {baseline}"
     difference = array.isel(setting=others).copy(data=gaps).assign_attrs(long_name=name)
     summary = summarise(
         difference.to_dataset(), str(array.name), level=level, drop_failed=drop_failed
     )
+    summary.loc[np.repeat(bases < 0, gaps.shape[1]), ["replicates", "failed"]] = 0
     summary.insert(summary.columns.get_loc("mean"), "baseline", baseline)
     return summary

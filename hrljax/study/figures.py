@@ -88,7 +88,7 @@ def _curve_panels(
     """Few curves share a panel. Else a panel holds a learner's sweep, or all at their best."""
     # A power law over many decades shows only on a log axis.
     positive = table.loc[table["mean"] > 0, ["mean", "episodes"]]
-    log = (positive.max() > 1000 * positive.min()).all() and not rises(results, variable)
+    log = (positive.max() > 1000 * positive.min()).all() and not rises(results[variable])
     curves: Callable[..., Any] = partial(plots.learning_curves, log=bool(log))
     curves = plots.regret_curves if "regret" in variable else curves
     tuned, worlds = tuned_keys(results), world_keys(results)
@@ -100,9 +100,7 @@ def _curve_panels(
         if not (tuned and rivals and worlds):
             yield title, partial(_thinned, curves, rows)
     if tuned and rivals and results.sizes["replicate"] > 1:
-        best = summary(
-            at_best(results[[variable]], variable, maximise=rises(results, variable)), variable
-        )
+        best = summary(at_best(results[[variable]], variable), variable)
         for title, rows in _split(best, worlds):
             chosen = f"each at its best {', '.join(tuned)}"
             yield f"{title}\n{chosen}".strip(), partial(_held_out, curves, rows)
@@ -173,7 +171,7 @@ def _bounds(
             limits[label if _guaranteed(one, name) else f"{label} (not guaranteed)"] = summary(
                 one, name
             )
-    plots.bound_curves(summary(one, target), limits, ax, rates=rates, log=not rises(one, target))
+    plots.bound_curves(summary(one, target), limits, ax, rates=rates, log=not rises(one[target]))
 
 
 def _split(table: pd.DataFrame, keys: list[str]) -> Iterator[tuple[str, pd.DataFrame]]:

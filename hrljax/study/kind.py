@@ -22,7 +22,7 @@ class Variable:
 
     Attributes:
         long_name: The words on an axis.
-        role: `"headline"` is the one variable of a kind's table and figure; lower is better.
+        role: `"headline"` is the one variable of a kind's table and figure.
             `"upper"` and `"lower"` are bounds: they are drawn beside `of`, and the report counts
             how often they held. A `"rate"` is drawn beside `of` and marked as a rate.
             A `"problem"` variable depends on neither the learner nor the episodes.
@@ -30,6 +30,7 @@ class Variable:
         valid: A variable that is true where a bound is guaranteed.
         common: The variable that replaces a headline when learners have different option sets,
             and so different optima.
+        better: `"higher"` if learners aim for more of it. Otherwise they aim for less.
     """
 
     long_name: str
@@ -37,6 +38,7 @@ class Variable:
     of: str = ""
     valid: str = ""
     common: str = ""
+    better: Literal["", "higher"] = ""
 
 
 class Learners(eqx.Module):

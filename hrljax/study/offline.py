@@ -26,9 +26,11 @@ from hrljax.theory.offline import weighted_penalty
 _BYTES_PER_STEP = 17
 
 VARIABLES = {
-    "value": Variable("true value of the learned policy"),
-    "estimate": Variable("pessimistic estimate", "lower", of="value", valid="certified"),
-    "certified": Variable("whether the estimate is a guaranteed lower bound"),
+    "value": Variable("true value of the learned policy", better="higher"),
+    "estimate": Variable(
+        "pessimistic estimate", "lower", of="value", valid="certified", better="higher"
+    ),
+    "certified": Variable("whether the estimate is a guaranteed lower bound", better="higher"),
     "suboptimality": Variable("suboptimality", "headline", common="flat_suboptimality"),
     "flat_suboptimality": Variable("suboptimality to the flat optimum"),
 } | offline_theory.VARIABLES

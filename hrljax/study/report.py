@@ -1,13 +1,13 @@
 """The tables of a study's report, by name, and the text that joins them."""
 
 import json
-from contextlib import suppress
 from dataclasses import dataclass
 
 import pandas as pd
 import xarray as xr
 
 from hrljax.study import statistics
+from hrljax.study.bootstrap import caution
 from hrljax.study.compare import at_best, groups, paired_differences, tuned_keys, world_keys
 from hrljax.study.errors import StudyError, nearest
 from hrljax.study.progress import counted
@@ -15,8 +15,6 @@ from hrljax.study.tables import as_text, plain_value, readable
 
 TABLES = ("summary", "best", "differences", "slopes", "needed", "coverage", "replicates")
 MOST_ROWS = 60
-# With fewer replicates, a bootstrap interval covers much less often than it says.
-FEW_REPLICATES = 20
 
 
 @dataclass(frozen=True)
@@ -48,19 +46,18 @@ class Report:
         names = ["summary"]
         if tuned_keys(results) and results.sizes["replicate"] > 1:
             names.append("best")
-        if full and len(set(results["learner"].values)) > 1:
+        comparable = results.sizes["replicate"] > 1 or not tuned_keys(results)
+        if full and comparable and len(set(results["learner"].values)) > 1:
             names.append("differences")
         if full and results.sizes["episodes"] > 1:
             names.append("slopes")
         if self._target is not None:
             names.append("needed")
         sections = [results.attrs["title"], self.shortfall(), self._problems()]
-        for name in names:
-            with suppress(*([StudyError] if name == "differences" and not self.baseline else [])):
-                sections.append(_section(*self.table(name)))
+        sections += [_section(*self.table(name)) for name in names]
         for bound in statistics.bounds(results) if full else ():
             sections.append(_section(*self._coverage(bound)))
-        sections.append(_caution(results.sizes["replicate"], halved="best" in names))
+        sections.append(caution(results.sizes["replicate"] // (2 if "best" in names else 1)))
         return "\n\n".join(filter(None, sections))
 
     def warning(self) -> str:
@@ -79,10 +76,8 @@ class Report:
 
     def shortfall(self) -> str:
         """How partial the results are, or nothing if they are complete."""
-        have, wanted = (
-            self.results.sizes["replicate"],
-            json.loads(self.results.attrs["study"])["replicates"],
-        )
+        have = self.results.sizes["replicate"]
+        wanted = json.loads(self.results.attrs["study"])["replicates"]
         return f"Partial results: {have:,} of {wanted:,} replicates." if have < wanted else ""
 
     @property
@@ -90,11 +85,7 @@ class Report:
         return str(statistics.pick(self.results, self.variable).name)
 
     def _at_best(self) -> xr.Dataset:
-        return at_best(
-            self.results[[self._name]],
-            self._name,
-            maximise=statistics.rises(self.results, self._name),
-        )
+        return at_best(self.results[[self._name]], self._name)
 
     def _summary(self) -> tuple[str, pd.DataFrame]:
         table = statistics.summarise(self.results, self._name, drop_failed=self.drop_failed)
@@ -134,8 +125,9 @@ class Report:
         table = statistics.episodes_needed(
             self.results, self._target, self._name, drop_failed=self.drop_failed
         )
+        side = "above" if statistics.rises(self.results[self._name]) else "below"
         return (
-            f"Episodes until mean {table.attrs['long_name']} stays at or below "
+            f"Episodes until mean {table.attrs['long_name']} stays at or {side} "
             f"{self._target:g} (95% interval).",
             table,
         )
@@ -177,17 +169,3 @@ class Report:
 
 def _section(caption: str, table: pd.DataFrame) -> str:
     return f"{caption}\n{as_text(readable(table), MOST_ROWS)}"
-
-
-def _caution(replicates: int, *, halved: bool) -> str:
-    """A warning if intervals rest on few replicates. Learners at their best are scored on half."""
-    if replicates < FEW_REPLICATES:
-        which = "the bootstrap intervals"
-    elif halved and replicates // 2 < FEW_REPLICATES:
-        which = "the intervals of learners at their best"
-    else:
-        return ""
-    return (
-        f"Caution: {which} rest on fewer than {FEW_REPLICATES} replicates, so they are too "
-        "narrow.\nAn interval of no width means only that no variation was seen."
-    )

@@ -14,7 +14,7 @@ import pandas as pd
 import xarray as xr
 from scipy import special
 
-from hrljax.study.bootstrap import check_level, interval, resampled_means
+from hrljax.study.bootstrap import check_level, interval, resample, widened
 from hrljax.study.errors import StudyError, nearest
 
 Columns = dict[str, Any]
@@ -64,12 +64,12 @@ def summarise(
     quantile: Callable[..., np.ndarray] = np.nanquantile if drop_failed else np.quantile
 
     def describe(values: np.ndarray) -> Columns:
-        mean, resampled = resampled_means(values, drop_failed)
-        low, high = interval(resampled, level)
+        mean, means, count = resample(values, drop_failed)
+        low, high = interval(widened(mean, means, count, level), level)
         with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # all NaN, or inf
             points = quantile(values.astype(np.float64), quantiles, axis=-1)
         named = {f"q{100 * q:g}": row for q, row in zip(quantiles, points, strict=True)}
-        return {"mean": mean, "low": low, "high": high, **named, **_tally(values)}
+        return {"mean": mean[:, 0], "low": low, "high": high, **named, **_tally(values)}
 
     return _by_size(array, [describe(values) for values in array.values], level)
 
@@ -86,21 +86,25 @@ def slopes(
     """The least-squares `slope` of log mean against log episodes, from size `first` to `last`.
 
     A size whose mean is not positive has no logarithm; `sizes` counts those that were used.
+    `undefined` counts the resamples in which one of those means was not positive. Each counts
+    against both ends of the interval, which is unbounded if there are many.
     """
     array = pick(results, variable).sel(episodes=slice(first, last))
     log_sizes = np.log(array["episodes"].values.astype(float))
 
     def fit(values: np.ndarray) -> Columns:
-        mean, resampled = resampled_means(values, drop_failed)
-        used = ~(mean <= 0)
-        curves = np.column_stack([mean, resampled])[used]
+        mean, means, count = resample(values, drop_failed)
+        used = ~(mean[:, 0] <= 0)
+        curves = np.column_stack([mean, means])[used]
         slope = np.full(curves.shape[1], np.nan)
         if used.sum() > 1:
             centred = log_sizes[used] - log_sizes[used].mean()
-            with np.errstate(invalid="ignore", divide="ignore"):
-                slope = centred @ np.log(np.maximum(curves, 0)) / (centred @ centred)
-        low, high = interval(slope[1:], level)
-        return {"slope": slope[0], "low": low, "high": high, "sizes": used.sum()} | _any(values)
+            with np.errstate(invalid="ignore"):
+                slope = centred @ np.log(np.where(curves > 0, curves, np.nan)) / (centred @ centred)
+        fewest = count.min(initial=values.shape[-1])
+        low, high = interval(widened(slope[0], slope[1:], fewest, level), level)
+        counts = {"sizes": used.sum(), "undefined": np.isnan(slope[1:]).sum()}
+        return {"slope": slope[0], "low": low, "high": high} | counts | _any(values)
 
     return _by_setting(array, [fit(values) for values in array.values], level)
 
@@ -110,19 +114,23 @@ def episodes_needed(
     target: float,
     variable: str | None = None,
     *,
+    maximise: bool | None = None,
     level: float = 0.95,
     drop_failed: bool = False,
 ) -> pd.DataFrame:
-    """The size from which the mean stays at or below `target`, interpolated in log episodes.
+    """The size from which the mean is as good as `target`, interpolated in log episodes.
 
+    That is at or above it for a value or an estimate, or if `maximise`, and else at or below.
     `needed` is infinite if the largest size falls short, and is the smallest size if that suffices.
     """
     array = pick(results, variable)
     sizes = array["episodes"].values.astype(float)
+    sign = -1 if (rises(array) if maximise is None else maximise) else 1
 
     def reach(values: np.ndarray) -> Columns:
-        mean, resampled = resampled_means(values, drop_failed)
-        needed = _crossing(sizes, np.column_stack([mean, resampled]), target)
+        mean, means, count = resample(values, drop_failed)
+        curves = np.column_stack([mean, widened(mean, means, count, level)])
+        needed = _crossing(sizes, sign * curves, sign * target)
         low, high = interval(needed[1:], level)
         return {"target": target, "needed": needed[0], "low": low, "high": high} | _any(values)
 
@@ -164,11 +172,9 @@ def bounds(results: xr.Dataset, roles: Sequence[str] = ("lower", "upper")) -> li
     return [str(name) for name, array in results.items() if array.attrs.get("role") in roles]
 
 
-def rises(results: xr.Dataset, variable: str) -> bool:
+def rises(variable: xr.DataArray) -> bool:
     """Whether more of a variable is better, as for a value or a lower bound on one."""
-    lower = bounds(results, ["lower"])
-    bounded = variable in lower or variable in [results[name].attrs["of"] for name in lower]
-    return bounded and results[variable].attrs.get("role") != "headline"
+    return variable.attrs.get("better") == "higher"
 
 
 def failures(results: xr.Dataset) -> pd.DataFrame:

@@ -102,28 +102,36 @@ def plain_value(value: Any) -> str:
 
 def _cell(row: dict[Any, Any], estimate: str) -> str:
     middle, low, high = row[estimate], row["low"], row["high"]
-    if estimate == "mean":
+    if not row["replicates"]:
+        return "unpaired"
+    if row["failed"] == row["replicates"] and estimate == "share":
+        text = "no bound"
+    elif estimate == "mean":
         text = _plus_minus(middle, max(high - middle, middle - low))
     elif estimate == "share":
         text = f"{row['held']}/{row['replicates']} ({low:.3f} to {high:.3f})"
     else:
-        form = "{:.2f}" if estimate == "slope" else "{:,.0f}"
-        ends = (
-            form.format(x).replace("inf", "beyond the largest size") for x in (middle, low, high)
-        )
-        text = (
-            "{} ({} to {})".format(*ends)
-            if np.isfinite(middle) and not np.isnan(low)
-            else next(ends)
-        )
+        word = _slope if estimate == "slope" else _size
+        spread = np.isfinite(middle) and not np.isnan(low)
+        text = f"{word(middle)} ({word(low)} to {word(high)})" if spread else word(middle)
     return f"{text} [{row['failed']:,} NaN]" if row["failed"] else text
+
+
+def _slope(slope: float) -> str:
+    return "NaN" if math.isnan(slope) else f"{slope:.2f}"
+
+
+def _size(size: float) -> str:
+    if not math.isfinite(size):
+        return "NaN" if math.isnan(size) else "beyond the largest size"
+    return f"{size:,.0f}"
 
 
 def _plus_minus(mean: float, spread: float) -> str:
     """Rounded to the spread's first two digits, and to no more than the mean's first four."""
     if not math.isfinite(mean):
         return "NaN" if math.isnan(mean) else str(mean)
-    if abs(mean) >= 1e7 or 0 < abs(mean) < 1e-3:
+    if abs(mean) >= 1e7 or (0 < abs(mean) < 1e-3 and not spread >= 1e-3):
         return f"{mean:.1e}" + (f" ± {spread:.0e}" if math.isfinite(spread) else "")
     places = 3 - math.floor(math.log10(max(abs(mean), 1e-3)))
     if math.isfinite(spread) and spread > 0:

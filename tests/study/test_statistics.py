@@ -5,6 +5,8 @@ import pytest
 from scipy import stats
 
 from hrljax import study
+from hrljax.study.offline import VARIABLES
+from hrljax.study.tables import readable
 from tests.study.fixtures import results_of
 
 
@@ -21,7 +23,38 @@ def test_a_summary_matches_scipys_bootstrap_on_skewed_data():
     assert row["mean"] == pytest.approx(values.mean())
     assert [row["q5"], row["q50"], row["q95"]] == pytest.approx(np.percentile(values, [5, 50, 95]))
     tolerance = 0.2 * expected.standard_error  # four times the error of 2,000 resamples
-    assert [row["low"], row["high"]] == pytest.approx(expected.confidence_interval, abs=tolerance)
+    student = stats.t.ppf(0.95, 59) / stats.norm.ppf(0.95) * np.sqrt(60 / 59)
+    ends = values.mean() + student * (np.array(expected.confidence_interval) - values.mean())
+    assert [row["low"], row["high"]] == pytest.approx(ends, abs=tolerance)
+
+
+@pytest.mark.parametrize("replicates", [2, 3, 5, 10, 19])
+def test_intervals_from_few_replicates_cover_at_their_level(replicates):
+    trials = 2000
+    table = study.summarise(
+        results_of(noise(1, trials, replicates), range(1, trials + 1)), quantiles=()
+    )
+    covered = ((table["low"] < 0) & (table["high"] > 0)).mean()
+    assert covered == pytest.approx(0.95, abs=3 * np.sqrt(0.95 * 0.05 / trials))
+
+
+def test_slopes_and_episodes_needed_cover_with_few_replicates():
+    trials, sizes = 600, np.array([10, 100, 1000])
+    means = np.array([3.0, 2.0, 1.0])
+    results = results_of(means[:, None] + 0.1 * noise(trials, 3, 4), sizes, scale=range(trials))
+    slope = np.polyfit(np.log(sizes), np.log(means), 1)[0]
+    tables = {slope: study.slopes(results), 10**1.5: study.episodes_needed(results, 2.5)}
+    for truth, table in tables.items():
+        covered = ((table["low"] < truth) & (truth < table["high"])).mean()
+        assert covered == pytest.approx(0.95, abs=3 * np.sqrt(0.95 * 0.05 / trials))
+
+
+def test_resamples_without_a_slope_are_counted_and_open_the_interval():
+    values = np.ones((1, 3, 30))
+    values[0, 1:, 1:] = 0  # a resample misses the one other replicate 36% of the time
+    row = study.slopes(results_of(values, [1, 10, 100])).iloc[0]
+    assert row["undefined"] / 2000 == pytest.approx((29 / 30) ** 30, abs=0.04)
+    assert (row["low"], row["high"]) == (-np.inf, np.inf)
 
 
 @pytest.mark.parametrize("replicates", [200, 2500])
@@ -39,7 +72,8 @@ def test_a_nan_is_counted_and_never_averaged_away():
     table = study.summarise(results)
     np.testing.assert_equal(table["mean"].tolist(), [np.nan, 1, 1, np.inf])
     dropped = study.summarise(results, drop_failed=True)
-    assert (dropped["mean"][0], dropped["low"][0], dropped["high"][0]) == (2, 1, 3)
+    assert dropped.loc[0, ["low", "high"]].tolist() == pytest.approx(stats.t.interval(0.95, 1, 2))
+    assert dropped["mean"][0] == 2
     assert table["failed"].tolist() == dropped["failed"].tolist() == [1, 0, 0, 0]
     assert study.failures(results).values.tolist() == [["a", 1, 1]]
     assert np.isnan(study.slopes(results)["slope"][0])
@@ -74,6 +108,14 @@ def test_differences_are_paired_within_each_world_and_swept_value():
         study.paired_differences(results_of(noise(3, 1, 4), [1], list("aab"), scale=[1, 2, 3]))
 
 
+def test_a_setting_without_a_partner_keeps_its_row():
+    results = results_of(noise(4, 2, 4), [1, 2], list("aabb"), scale=[1, 2, 2, 3])
+    table = study.paired_differences(results)
+    assert table[["scale", "replicates", "failed"]].values.tolist()[1:3] == [[2, 4, 0], [3, 0, 0]]
+    assert table["mean"].isna().tolist() == [False, False, True, True]
+    assert readable(table).iloc[1, -1] == "unpaired"
+
+
 def test_the_best_value_is_chosen_for_each_learner_and_size():
     means = np.array([[1, 5], [2, 3], [9, 9], [4, 0]])[..., None]
     results = results_of(means + 0.01 * noise(4, 2, 6), [10, 20], list("aabb"), scale=[1, 2, 3, 4])
@@ -85,12 +127,10 @@ def test_the_best_value_is_chosen_for_each_learner_and_size():
     assert gaps["mean"].tolist() == pytest.approx([3, -3], abs=0.03)
 
 
-def test_the_best_of_a_value_or_its_lower_bound_is_the_highest():
+def test_more_of_a_value_is_better_even_when_it_is_taken_from_its_results():
     results = results_of(np.arange(2.0)[:, None, None] + np.zeros((2, 1, 4)), [10], scale=[1, 2])
-    results["value"] = results["loss"].drop_attrs(deep=False)
-    results["bound"] = results["value"].assign_attrs(role="lower", of="value")
-    chosen = [study.at_best(results, name)["scale"].item() for name in ("loss", "value", "bound")]
-    assert chosen == [1, 2, 2]
+    results["value"] = results["loss"].assign_attrs(better=VARIABLES["value"].better)
+    assert [study.at_best(results[[name]])["scale"].item() for name in ("loss", "value")] == [1, 2]
     assert study.at_best(results, "value", maximise=False)["scale"].item() == 1
 
 
@@ -113,9 +153,11 @@ def test_slopes_and_episodes_needed_follow_a_power_law():
     assert study.slopes(results_of(values, sizes), first=100)["sizes"][0] == 2
 
     curves = np.array([[4, 3, 1, 0], [4, 0, 3, 1], [1, 1, 1, 1], [4, 4, 4, 3]])[..., None]
-    table = study.episodes_needed(results_of(curves * np.ones(5), sizes, list("abcd")), 2)
-    for column in ("needed", "low", "high"):
-        assert table[column].tolist() == pytest.approx([10**2.5, 10**3.5, 10, np.inf])
+    results = results_of(curves * np.ones(5), sizes, list("abcd"))
+    results["value"] = (7 - results["loss"]).assign_attrs(better="higher")
+    for table in (study.episodes_needed(results, 2), study.episodes_needed(results, 5, "value")):
+        for column in ("needed", "low", "high"):
+            assert table[column].tolist() == pytest.approx([10**2.5, 10**3.5, 10, np.inf])
 
 
 @pytest.mark.parametrize(("side", "sign"), [("lower", 1), ("upper", -1)])

@@ -39,7 +39,7 @@ def test_text_rounds_to_the_interval_and_shows_failures():
     values = [[[10.123, 12.123] * 8, [1.4e-6] * 16, [np.nan] + [1] * 15]]
     text = as_text(readable(summarise(results_of(values, [1, 2, 3000]))))
     assert text.splitlines()[0].split() == ["learner", "1", "2", "3,000"]
-    for cell in ("11.12 ± 0.50", "1.4e-06", "NaN [1 NaN]"):
+    for cell in ("11.12 ± 0.56", "1.4e-06", "NaN [1 NaN]"):
         assert cell in text
 
 
