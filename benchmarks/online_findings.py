@@ -104,19 +104,29 @@ def geometric() -> None:
 
 
 def random() -> None:
-    """Options that repeat an action, on random problems of the river's size."""
-    for duration in 1, 4, 8:
+    """Options that repeat an action, on 64 random problems of the river's size."""
+    starts = {"state 0": np.eye(5)[0], "a uniform state": np.full(5, 0.2)}
+    regrets = {}
+    for duration in 1, 4, 8, 12:
 
-        def one(key: jax.Array, duration: int = duration) -> Any:
+        def one(key: jax.Array, start: jax.Array, duration: int = duration) -> Any:
             problem_key, run_key = jax.random.split(key)
-            mdp, _ = hj.envs.random_dense(problem_key, 5, 2, 24, bernoulli=True)
+            drawn, _ = hj.envs.random_dense(problem_key, 5, 2, 24, bernoulli=True)
+            mdp = hj.MDP(drawn.transition.probability, drawn.reward, start, 24)
             options = hj.envs.repeat_options(mdp, duration, aligned=True) if duration > 1 else None
-            return hj.online.run(run_key, mdp, options, UCRL(), EPISODES, record_at=[EPISODES])
+            result = hj.online.run(run_key, mdp, options, UCRL(), EPISODES, record_at=[EPISODES])
+            return result.regret[0], result.bias
 
-        result = jax.vmap(one)(seeds(16))
-        print(
-            f"duration {duration}: regret {shown(result.regret)}, bias {np.mean(result.bias):.2f}"
-        )
+        for name, start in starts.items():
+            regret, bias = hj.batched(one, (0, None))(seeds(64), start)
+            flat = regrets.setdefault(name, regret)
+            low, high = np.quantile(1 - regret / flat, [0.1, 0.9])
+            print(
+                f"duration {duration}, from {name}: regret {shown(regret)}, "
+                f"{1 - regret.mean() / flat.mean():.0%} less (8 problems in 10: {low:.0%} to "
+                f"{high:.0%}), bias {bias.mean():.2f}",
+                flush=True,
+            )
 
 
 def memory() -> None:

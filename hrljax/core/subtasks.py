@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from typing import Any
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from hrljax.core import checks
-from hrljax.core.arrays import is_concrete
+from hrljax.core.arrays import is_concrete, near_best
 from hrljax.core.mdp import MDP
 from hrljax.core.options import Options
 from hrljax.core.record import Record, one_line
@@ -119,6 +120,22 @@ class Subtask(Record):
     def __repr__(self) -> str:
         sizes = {"states": self.region.shape[-1], "region": self.region_size}
         return one_line(self, self.region.shape[:-1], **sizes, horizon=self.horizon)
+
+
+@jax.jit
+def steady_policy(q: Array) -> Array:
+    """The greedy policy of `[H_o, S, A]` values, which keeps its course where actions tie.
+
+    Once a subtask's reward is out of reach in the time left, all its actions are worth the same.
+    They are not in the real task, which goes on. So a tie goes to what was best with more time.
+    """
+
+    def narrow(earlier: Array, values: Array) -> tuple[Array, Array]:
+        best = near_best(values, values > -jnp.inf)
+        best = jnp.where((best & earlier).any(-1, keepdims=True), best & earlier, best)
+        return best, jax.nn.one_hot(best.argmax(-1), q.shape[-1], dtype=q.dtype)
+
+    return jax.lax.scan(narrow, jnp.ones(q.shape[1:], bool), q)[1]
 
 
 def options_from(mdp: MDP, subtasks: Sequence[Subtask], policies: Sequence[Array]) -> Options:

@@ -50,7 +50,7 @@ def four_rooms_subtasks(horizon: int = 12, *, goal: Any = (11, 11)) -> list[Subt
         Subtask(region, horizon, exit_reward=ROOMS.mark(target))
         for region, target in zip(regions, targets, strict=True)
     ]
-    at_goal = np.arange(ROOMS.num_states) == ROOMS.state(goal, "goal")
+    at_goal = np.arange(ROOMS.num_states) == ROOMS.state(goal, name="goal")
     rooms = regions.reshape(4, 2, -1).any(1)
     around = rooms[rooms[:, at_goal].any(1)].any(0)
     return [*subtasks, Subtask(around, horizon, reward=at_goal[:, None].repeat(4, 1))]

@@ -55,10 +55,25 @@ class _Attributes(eqx.Module):
     kind: type = eqx.field(static=True)
     values: dict[str, Any]
 
-    def restored(self) -> Any:
-        learner: Any = object.__new__(self.kind)
-        vars(learner).update(self.values)
-        return learner
+
+def traceable(learner: Any, dtype: np.dtype) -> Any:
+    """Any learner, as an argument of `filter_jit`. Inside, `restored` gives it back."""
+    # A Python float would be part of the program, and each new value would compile it again.
+    learner = jax.tree.map(
+        lambda x: checks.stored(x, dtype) if isinstance(x, float) else x, learner
+    )
+    if jax.tree_util.all_leaves([learner]) and hasattr(learner, "__dict__"):
+        return _Attributes(type(learner), dict(vars(learner)))
+    return learner
+
+
+def restored(traced: Any) -> Any:
+    """The learner that was given to `traceable`."""
+    if not isinstance(traced, _Attributes):
+        return traced
+    learner: Any = object.__new__(traced.kind)
+    vars(learner).update(traced.values)
+    return learner
 
 
 def advance(
@@ -76,14 +91,7 @@ def advance(
     """
     size = int(episodes) if record_at is None else len(record_at)
     count = checks.stored(episodes, np.int32)
-    # A Python float would be part of the program, and each new value would compile it again.
-    learner = jax.tree.map(
-        lambda x: checks.stored(x, task.dtype) if isinstance(x, float) else x, learner
-    )
-    traced: Any = learner
-    if jax.tree_util.all_leaves([learner]) and hasattr(learner, "__dict__"):
-        traced = _Attributes(type(learner), dict(vars(learner)))
-    known = answers(mdp, task, state.grid)
+    known, traced = answers(mdp, task, state.grid), traceable(learner, task.dtype)
     return _advance(key, mdp, task, traced, state, known, count, record_at, size)
 
 
@@ -112,8 +120,7 @@ def _advance(
     arrays, settings = eqx.partition(learner, eqx.is_array)
 
     def loop(arrays: Any, *given: Any) -> tuple[RunState, Array]:
-        whole = eqx.combine(arrays, settings)
-        return _loop(size, whole.restored() if isinstance(whole, _Attributes) else whole, *given)
+        return _loop(size, restored(eqx.combine(arrays, settings)), *given)
 
     small = isinstance(learner, ModelBased) and has_short_rows(start.learner.outcomes.count)
     world_key, learner_key = jax.random.split(key)

@@ -1,7 +1,9 @@
 """`run`: an online learner on a true model, with exact regret."""
 
+from contextlib import nullcontext
 from typing import Any
 
+import jax
 import numpy as np
 from jax import Array
 
@@ -13,7 +15,7 @@ from hrljax.online.learner import ModelBased, OnlineLearner, check_intact
 from hrljax.online.loops import RunState
 from hrljax.online.statistics import Room, with_room
 from hrljax.online.sums import Sum
-from hrljax.online.support import Grid, grid_of
+from hrljax.online.support import Grid, grid_of, is_support_of, suits
 
 # Counts are int32.
 MOST_EPISODES = 2**31 - 1
@@ -55,14 +57,14 @@ def run(
     record_at = read_record_at(record_at, episodes, mdp.dtype)
     state = prepare(mdp, task, learner, episodes, state=state, budget=budget)
     result = advance(key, mdp, task, learner, state, episodes, record_at)
-    check_outcome(result, learner)
+    check_outcome(result.state.regret.total, learner, result.state.learner)
     return result
 
 
-def check_outcome(result: Run, learner: OnlineLearner) -> None:
+def check_outcome(regret: Array, learner: OnlineLearner, state: Any = None) -> None:
     """Raise, with the cause, if a concrete run ended in NaN."""
-    if is_concrete(result.state.regret) and np.isnan(result.state.regret.total):
-        check_intact(result.state.learner)
+    if is_concrete(regret) and np.isnan(regret).any():
+        check_intact(state)
         raise ValueError(
             f"{type(learner).__name__}.policy gave a choice that is not a distribution over the "
             "options that can start: hrljax.testing.check_online_learner shows where"
@@ -95,21 +97,25 @@ def prepare(
     if max(total, int(played) + episodes) > most:
         raise ValueError(f"a run has at most {most:,} episodes, because its counts are int32")
 
-    grid = grid or grid_of(task.options, task.horizon)
     own = state.learner if isinstance(state, RunState) else state
-    if not isinstance(learner, ModelBased):
-        own = learner.init(task) if own is None else own
-    elif own is None:
+    grid = grid or grid_of(task.options, task.horizon)
+    if own is not None:
+        if isinstance(learner, ModelBased):
+            learner.check_state(task, own)
+        own = with_room(task, own, total, more=budget is None)
+    elif isinstance(learner, ModelBased):
         own = learner.init(task, Room(total, _outcomes_per_cell(mdp, task.options), grid))
     else:
-        learner.check_state(task, own)
-        own = with_room(task, own, total, more=budget is None)
-    if isinstance(state, RunState):
-        _check_same_problem(task, state)
-        return state.with_fields(learner=own)
+        own = with_room(task, learner.init(task), total, more=False)
+    start = state if isinstance(state, RunState) else _no_episodes(task, grid)
+    start = start.with_fields(learner=own)
+    return start if state is None else _checked_against(task, learner, start)
+
+
+def _no_episodes(task: Task, grid: Grid) -> RunState:
     none, zero = checks.stored(0, np.int32), checks.stored(0, task.dtype)
     choice = np.zeros((grid.positions, task.num_states, task.num_options))
-    return RunState(own, none, none, Sum(zero, zero), checks.stored(choice, task.dtype), grid)
+    return RunState(None, none, none, Sum(zero, zero), checks.stored(choice, task.dtype), grid)
 
 
 def read_record_at(record_at: Any, episodes: int, dtype: np.dtype) -> Array | None:
@@ -128,17 +134,20 @@ def read_record_at(record_at: Any, episodes: int, dtype: np.dtype) -> Array | No
     return checks.stored(table, np.int32)
 
 
-def _check_same_problem(task: Task, state: RunState) -> None:
-    """Raise if the state's tables cannot hold this task's runs."""
-    old, new = state.grid, grid_of(task.options, task.horizon)
-    sizes = task.num_states, task.num_options
-    fits = old.horizon == task.horizon and state.choice.shape[1:] == sizes
-    if is_concrete(task.options):
-        fits &= new.stride % old.stride == 0 and new.lags * new.stride <= old.lags * old.stride
-    if not fits:
-        raise ValueError(
-            "state comes from a run with another horizon, other states or other options"
-        )
+def _checked_against(task: Task, learner: OnlineLearner, state: RunState) -> RunState:
+    """Raise if the state was made for another task. Where either is traced, its regret is NaN."""
+    grid, sizes = state.grid, (task.num_states, task.num_options)
+    fault = "comes from a run with another horizon, other states or other options"
+    if grid.horizon != task.horizon or state.choice.shape[1:] != sizes:
+        raise ValueError(f"state {fault}")
+    total, own = state.regret.total, state.learner
+    if isinstance(learner, ModelBased):
+        with jax.ensure_compile_time_eval() if is_concrete(task, own.support) else nullcontext():
+            same = is_support_of(own.support, task, own.grid)
+        other = "was made with other stopping rules, initiation sets or reward limits"
+        total = checks.checked("state", (), same, total, other)
+    total = checks.checked("state", (), suits(grid, task.options), total, fault)
+    return state.with_fields(regret=Sum(total, state.regret.lost))
 
 
 def _outcomes_per_cell(mdp: MDP, options: Options) -> int | None:

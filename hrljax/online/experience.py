@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from hrljax.core import Episodes, Task
+from hrljax.core import Episodes, Task, checks
 from hrljax.core.transitions import lookup
 from hrljax.online.support import Grid
 
@@ -22,6 +22,8 @@ class Episode(Episodes):
     @classmethod
     def of(cls, episodes: Episodes, index: int | Array = 0) -> "Episode":
         """Take one episode from several."""
+        number = checks.shaped("index", index)
+        checks.is_index("index", (), number, episodes.num_episodes, "the episodes")
         return cls.unchecked(**jax.tree.map(lambda field: field[index], vars(episodes)))
 
     @property
@@ -43,6 +45,10 @@ class Episode(Episodes):
         )
 
 
+class WholeEpisode(Episode):
+    """An episode that the driver played. No log cut it off, which saves looking for a cut."""
+
+
 class Runs(NamedTuple):
     """For each position of a grid, the run of an option that started there, if one did."""
 
@@ -52,6 +58,7 @@ class Runs(NamedTuple):
     reward: Array
     lag: Array
     arrival: Array  # the state in which it stopped
+    cut: Array | None  # whether a run was left out, if one can be
 
 
 def runs_of(task: Task, grid: Grid, episode: Episodes) -> Runs:
@@ -76,10 +83,11 @@ def runs_of(task: Task, grid: Grid, episode: Episodes) -> Runs:
         lag = jnp.where(lookup(stopped, ahead), lags, grid.lags - 1).min(1)
         reward = jnp.where(lags <= lag[:, None], lookup(reward, ahead), 0).sum(1)
         arrival = lookup(arrival, jnp.arange(grid.positions, dtype=np.int32) + lag)
-    started = decided & live
-    if not isinstance(episode, Episode) and task.options.longest_duration(horizon) > 1:
+    started, cut = decided & live, None
+    if not isinstance(episode, WholeEpisode) and task.options.longest_duration(horizon) > 1:
         end = steps + (lag + 1) * stride
         followed = lookup(decisions, jnp.minimum(end, horizon - 1)) & (end < horizon)
         whole = episode.terminated | task.terminal[episode.states[-1]]
-        started &= whole | (episode.lengths == horizon) | followed
-    return Runs(started, episode.states[:-1:stride], ids[::stride], reward, lag, arrival)
+        ended = whole | (episode.lengths == horizon) | followed
+        started, cut = started & ended, jnp.any(started & ~ended)
+    return Runs(started, episode.states[:-1:stride], ids[::stride], reward, lag, arrival, cut)

@@ -1,14 +1,15 @@
 """What an online learner is, and what the model-based ones share."""
 
+from functools import partial
+from math import inf
 from typing import Any, ClassVar, Protocol
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
-from hrljax.core import Episodes, Policy, Task
+from hrljax.core import Episodes, Policy, Task, checks
 from hrljax.core.arrays import is_concrete
 from hrljax.core.consistency import check_episodes
 from hrljax.online.induction import Plan
@@ -19,10 +20,8 @@ from hrljax.online.statistics import (
     count_episode,
     empty_statistics,
     pooled_positions,
+    statistics_in,
 )
-from hrljax.online.support import support_of
-
-_support = jax.jit(support_of, static_argnums=1)
 
 
 class OnlineLearner(Protocol):
@@ -31,11 +30,14 @@ class OnlineLearner(Protocol):
     Its state is any pytree of arrays whose shapes and types do not change.
     """
 
-    def init(self, task: Task) -> Any: ...
+    def init(self, task: Task) -> Any:
+        """The state before any episode."""
 
-    def policy(self, task: Task, state: Any, key: Array) -> Policy: ...
+    def policy(self, task: Task, state: Any, key: Array) -> Policy:
+        """The policy for the next episode. It may depend on the key."""
 
-    def update(self, task: Task, state: Any, episode: Any) -> Any: ...
+    def update(self, task: Task, state: Any, episode: Any) -> Any:
+        """The state after one more `Episode`."""
 
 
 class LazyLearner(OnlineLearner, Protocol):
@@ -56,9 +58,9 @@ class LazyLearner(OnlineLearner, Protocol):
 class ModelBased(eqx.Module):
     """The parts of a learner that plans on counts of outcomes. A subclass supplies `_plan`."""
 
-    pool: bool = eqx.field(static=True)
-    lazy: bool = eqx.field(static=True)
-    storage: str = eqx.field(static=True)
+    pool: bool = eqx.field(default=False, static=True, kw_only=True)
+    lazy: bool = eqx.field(default=False, static=True, kw_only=True)
+    storage: str = eqx.field(default="auto", static=True, kw_only=True)
     samples_plans: ClassVar[bool] = False
 
     def __check_init__(self) -> None:
@@ -109,7 +111,7 @@ class ModelBased(eqx.Module):
         return state.with_fields(planned_count=planned, stale=jnp.zeros_like(state.stale))
 
     def check_state(self, task: Task, state: Any) -> None:
-        """Raise unless this learner can go on from these statistics on this task."""
+        """Raise unless this learner can go on from statistics of this form on this task."""
         if not isinstance(state, Statistics):
             raise ValueError(f"state holds a {type(state).__name__}, not a learner's statistics")
         options, states = state.support.stops.shape[-2:]
@@ -125,20 +127,23 @@ class ModelBased(eqx.Module):
         ):
             if found != needed:
                 raise ValueError(f"state was made with {what}={found}, but this run has {needed}")
-        if is_concrete(task, state.support):
-            with jax.ensure_compile_time_eval():
-                pairs = zip(
-                    *map(jax.tree.leaves, (state.support, _support(task, state.grid))), strict=True
-                )
-            if not all(np.array_equal(old, new) for old, new in pairs):
-                raise ValueError(
-                    "state was made with other stopping rules, initiation sets or reward limits"
-                )
         if self.needs_outcome_rewards and state.outcomes.reward is None:
             raise ValueError("state lacks the rewards by outcome that the Bernstein bonus needs")
 
     def _plan(self, task: Task, state: Statistics, key: Any) -> Plan:
         raise NotImplementedError
+
+
+class Optimistic(ModelBased):
+    """A model-based learner with confidence sets. They hold with chance `1 - delta` at scale 1."""
+
+    scale: Any = eqx.field(default=1.0, converter=partial(checks.number, "scale", low=0, high=inf))
+    delta: Any = eqx.field(
+        default=0.05, converter=partial(checks.number, "delta", low=0, high=1, closed=False)
+    )
+
+    def _is_certified(self, state: Statistics) -> Array:
+        return (self.scale >= 1) & ~state.censored
 
 
 def update_with(add: Any, task: Task, state: Any, episode: Episodes) -> Any:
@@ -151,7 +156,7 @@ def update_with(add: Any, task: Task, state: Any, episode: Episodes) -> Any:
 
 def check_intact(state: Any) -> None:
     """Raise if statistics ran out of room. Traced ones cannot raise, and give NaN plans."""
-    if isinstance(state, Statistics) and is_concrete(state.intact) and not state.intact:
+    if any(is_concrete(one.intact) and not one.intact for one in statistics_in(state)):
         raise ValueError(
             "the statistics ran out of room for new outcomes: raise budget= in run, or "
             "Room(episodes=) in init, to the number of episodes that they will count"

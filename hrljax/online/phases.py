@@ -12,8 +12,8 @@ from jax import Array
 from hrljax.core import MDP, Options, Policy, Task, checks, stack
 from hrljax.core.arrays import is_concrete
 from hrljax.core.compatibility import check_options, check_single
-from hrljax.core.subtasks import Subtask, options_from
-from hrljax.online.compiled import Run, advance
+from hrljax.core.subtasks import Subtask, options_from, steady_policy
+from hrljax.online.compiled import Run, advance, restored, traceable
 from hrljax.online.driver import check_outcome, prepare, read_record_at
 from hrljax.online.learner import ModelBased, OnlineLearner, one_of
 from hrljax.online.ucbvi import empirical_plan
@@ -86,7 +86,7 @@ def two_phase(
         record_at = checks.stored(np.arange(1, episodes + 1), np.int32)
     learners = _or_ucrl(subtask_learner), _or_ucrl(learner)
     result = both_phases(key, mdp, subtasks, *learners, output, each, episodes, record_at, episodes)
-    check_outcome(result.second_phase, learners[1])
+    check_outcome(result.learning_regret, learners[1], result.second_phase.state.learner)
     return result
 
 
@@ -107,7 +107,7 @@ def learn_options(
 def solve_subtasks(mdp: MDP, subtasks: Sequence[Subtask]) -> Options:
     """The options that the first phase converges to: each subtask's best policy."""
     subtasks = check_subtasks(mdp, subtasks)
-    return options_from(mdp, subtasks, [solve(s.problem(mdp)).policy.choice for s in subtasks])
+    return options_from(mdp, subtasks, [steady_policy(solve(s.problem(mdp)).q) for s in subtasks])
 
 
 def check_subtasks(mdp: MDP, subtasks: Any) -> tuple[Subtask, ...]:
@@ -210,27 +210,31 @@ def _first_phase(
     ):
         raise ValueError(f"{type(learner).__name__} keeps no empirical model: use output='last'")
     keys = jax.random.split(key, len(subtasks))
+    traced, count = traceable(learner, mdp.dtype), checks.stored(each, np.int32)
     policies: dict[int, Array] = {}
     for horizon in {subtask.horizon for subtask in subtasks}:
         # Subtasks of one horizon have one shape, and so share a compiled loop.
         alike = [i for i, subtask in enumerate(subtasks) if subtask.horizon == horizon]
         problems = stack(subtasks[i].problem(mdp) for i in alike)
-        count = checks.stored(each, np.int32)
-        learned = _learn_each(keys[np.array(alike)], problems, learner, output, count, most)
+        learned = _learn_each(keys[np.array(alike)], problems, traced, output, count, most)
+        check_outcome(learned, learner)
         policies |= dict(zip(alike, learned, strict=True))
     return options_from(mdp, subtasks, [policies[i] for i in range(len(subtasks))])
 
 
 @eqx.filter_jit
 def _learn_each(
-    keys: Array, problems: MDP, learner: Any, output: str, episodes: Array, most: int
+    keys: Array, problems: MDP, traced: Any, output: str, episodes: Array, most: int
 ) -> Array:
-    def learn(given: tuple[Array, MDP]) -> Array:
-        key, problem = given
+    learner = restored(traced)
+
+    def learn(key: Array, problem: MDP) -> Array:
         task = Task.of(problem)
         start = prepare(problem, task, learner, most)
         played = advance(key, problem, task, learner, start, episodes, episodes[None])
-        plan = played if output == "last" else empirical_plan(task, played.state.learner)
-        return plan.policy.choice + 0 * played.regret[0]
+        choice = played.policy.choice
+        if output == "greedy":
+            choice = steady_policy(empirical_plan(task, played.state.learner).q)
+        return choice + 0 * played.regret[0]
 
-    return jax.lax.map(learn, (keys, problems))
+    return jax.vmap(learn)(keys, problems)

@@ -17,7 +17,7 @@ from jax import Array
 from hrljax.core import MDP, Bernoulli, Options, OutcomeReward, Sparse
 from hrljax.core.arrays import at_step
 from hrljax.core.transitions import entry
-from hrljax.online.experience import Episode
+from hrljax.online.experience import Episode, WholeEpisode
 from hrljax.online.support import Grid
 from hrljax.online.tables import read
 from hrljax.sampling.draws import DRAW_RANGE, pick, threefry, threshold, thresholds
@@ -106,7 +106,7 @@ def player(mdp: MDP, options: Options, grid: Grid) -> Player:
         before, after = unpack(earlier), unpack(later)
         actions = after.option if action_table is None else after.action
         live = ~read(mdp.terminal, before.state)
-        return Episode.unchecked(
+        return WholeEpisode.unchecked(
             states=jnp.append(start.state, after.state),
             actions=jnp.where(live, actions, 0),
             rewards=pay(before.state, actions, after),

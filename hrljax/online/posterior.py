@@ -37,13 +37,12 @@ class PosteriorSampling(ModelBased):
     A run's mean reward has a Beta posterior, as if each reward were one of its two limits.
 
     Args:
-        pool, lazy, storage: as for `UCRL`.
+        pool: as for `UCRL`.
+        lazy: as for `UCRL`.
+        storage: as for `UCRL`.
     """
 
     samples_plans: ClassVar[bool] = True
-
-    def __init__(self, *, pool: bool = False, lazy: bool = False, storage: str = "auto") -> None:
-        self.pool, self.lazy, self.storage = pool, lazy, storage
 
     def _plan(self, task: Task, state: Statistics, key: Any) -> Plan:
         grid, support, states = state.grid, state.support, task.num_states

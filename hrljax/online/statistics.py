@@ -4,7 +4,7 @@ import math
 import warnings
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -55,6 +55,7 @@ class Statistics(Record):
     outcomes: Outcomes
     support: Support
     intact: Array  # no outcome was lost for lack of room
+    censored: Array  # a log cut some run off, so those that were counted are too often short
     planned_count: Array | None  # for lazy replanning, `count` at the last plan
     stale: Array  # some count has doubled since then
     grid: Grid = eqx.field(static=True)
@@ -117,8 +118,25 @@ def empty_statistics(
     return _empty(task, grid, pooled, most, form, lazy)
 
 
-def with_room(task: Task, statistics: Statistics, episodes: int, *, more: bool) -> Statistics:
-    """The same statistics with room for `episodes` in all, or for that many `more`."""
+def statistics_in(state: Any) -> list[Statistics]:
+    """The statistics in a learner's state. A user's learner may hold ours anywhere in its own."""
+    return list(filter(_is_statistics, jax.tree.leaves(state, _is_statistics)))
+
+
+def with_room(task: Task, state: Any, episodes: int, *, more: bool) -> Any:
+    """A learner's state, with room in its statistics for `episodes` in all, or that many `more`."""
+
+    def enlarge(node: Any) -> Any:
+        return _with_room(task, node, episodes, more) if _is_statistics(node) else node
+
+    return jax.tree.map(enlarge, state, is_leaf=_is_statistics)
+
+
+def _is_statistics(node: Any) -> bool:
+    return isinstance(node, Statistics)
+
+
+def _with_room(task: Task, statistics: Statistics, episodes: int, more: bool) -> Statistics:
     outcomes = statistics.outcomes
     if not isinstance(outcomes, ListOutcomes):
         return statistics
@@ -161,6 +179,7 @@ def count_episode(task: Task, statistics: Statistics, episode: Episodes) -> Stat
         squared_reward=squared,
         outcomes=outcomes,
         intact=statistics.intact if fits is True else statistics.intact & fits,
+        censored=statistics.censored if runs.cut is None else statistics.censored | runs.cut,
         stale=stale,
     )
 
@@ -213,6 +232,7 @@ def _empty(
         outcomes=forms[storage],
         support=support_of(task, grid),
         intact=jnp.bool_(True),
+        censored=jnp.bool_(False),
         planned_count=count if lazy else None,
         stale=jnp.bool_(True),
         grid=grid,

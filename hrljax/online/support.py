@@ -5,6 +5,7 @@ possible if it may stop in x then, and no earlier step forced it to stop everywh
 """
 
 import math
+from itertools import starmap
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -66,6 +67,14 @@ def grid_of(options: Options, horizon: int) -> Grid:
     return Grid(horizon, stride, -(-longest // stride), anywhere)
 
 
+def suits(grid: Grid, options: Options) -> Table:
+    """Whether the options start only on the grid, and end within its lags. They may be traced."""
+    initiation = checks.as_table("initiation", options.initiation)
+    between = np.flatnonzero(np.arange(grid.horizon) % grid.stride) % len(initiation)
+    running = _rule(options, np.zeros(options.num_states, bool), grid.horizon, grid.steps).running
+    return ~initiation[between].any() & ~running[:, grid.lags * grid.stride :].any()
+
+
 class Support(eqx.Module):
     """The known support at the J positions of a grid. It does not depend on the starting state.
 
@@ -122,6 +131,13 @@ def support_of(task: Task, grid: Grid) -> Support:
         most=jnp.maximum(shortest * high, longest * high).astype(task.dtype),
         cells=jnp.maximum(available.sum(dtype=task.dtype) * (task.horizon // len(available)), 1),
     )
+
+
+@jax.jit(static_argnames="grid")
+def is_support_of(support: Support, task: Task, grid: Grid) -> Array:
+    """Whether a task has this support, on this grid."""
+    pairs = zip(*map(jax.tree.leaves, (support, support_of(task, grid))), strict=True)
+    return jnp.stack([*starmap(jnp.array_equal, pairs), suits(grid, task.options)]).all()
 
 
 def known_support(task: Task) -> Array:

@@ -1,6 +1,5 @@
 """UCBVI over runs of options: one bonus for the reward and the transition together."""
 
-import math
 from typing import Any
 
 import equinox as eqx
@@ -9,14 +8,14 @@ import jax.numpy as jnp
 from jax import Array
 
 from hrljax.confidence import radii
-from hrljax.core import Task, checks
+from hrljax.core import Task
 from hrljax.online.induction import UNTRIED, Future, Plan, backward_induction
-from hrljax.online.learner import ModelBased, check_intact, one_of
+from hrljax.online.learner import Optimistic, check_intact, one_of
 from hrljax.online.samples import Samples
 from hrljax.online.statistics import Statistics
 
 
-class UCBVI(ModelBased):
+class UCBVI(Optimistic):
     """Value iteration on the empirical model, with a bonus that makes it optimistic.
 
     Args:
@@ -24,27 +23,15 @@ class UCBVI(ModelBased):
         delta: the chance with which optimism may ever fail.
         bonus: `"hoeffding"` uses the range of the return. `"bernstein"` also uses the variance of
             a run's reward plus the value after it, and is never larger.
-        pool, lazy, storage: as for `UCRL`.
+        pool: as for `UCRL`.
+        lazy: as for `UCRL`.
+        storage: as for `UCRL`.
     """
 
-    scale: Array
-    delta: Array
-    bonus: str = eqx.field(static=True)
+    bonus: str = eqx.field(default="hoeffding", static=True)
 
-    def __init__(
-        self,
-        scale: Any = 1.0,
-        delta: Any = 0.05,
-        bonus: str = "hoeffding",
-        *,
-        pool: bool = False,
-        lazy: bool = False,
-        storage: str = "auto",
-    ) -> None:
-        self.scale = checks.number("scale", scale, 0, math.inf)
-        self.delta = checks.number("delta", delta, 0, 1, closed=False)
-        self.bonus = one_of("bonus", bonus, ("hoeffding", "bernstein"))
-        self.pool, self.lazy, self.storage = pool, lazy, storage
+    def __check_init__(self) -> None:
+        one_of("bonus", self.bonus, ("hoeffding", "bernstein"))
 
     @property
     def needs_outcome_rewards(self) -> bool:
@@ -54,30 +41,35 @@ class UCBVI(ModelBased):
         scale, delta = self.scale.astype(task.dtype), self.delta.astype(task.dtype)
         visits, mean, variance = state.moments()
         floor, ceil = task.return_limits()
+        # The Bernstein bonus also pays for V - V* at later steps, where the range can be wider: a
+        # return_range can hold one end still while the other moves away from it.
+        spans = ceil - floor, jax.lax.cummax(ceil - floor, reverse=True)
         log = radii.log_term(visits, state.support.cells, delta)
 
-        def backup(future: Future, reward: Array, tables: tuple[Array, ...]) -> Array:
-            row, span, *cells = tables
+        def backup(future: Future, reward: Array, tables: tuple) -> Array:
+            row, (span, widest), *cells = tables
             visits, variance, log = (table.ravel() for table in cells)
             share = 1 / jnp.maximum(visits, 1)
 
             def estimate(samples: Samples) -> Array:
                 later = samples.total(samples.count * samples.value) * share
+                hoeffding = radii.hoeffding_radius(visits, span, log)
                 if self.bonus == "hoeffding":
-                    return later + scale * radii.hoeffding_radius(visits, span, log)
+                    return later + scale * hoeffding
                 assert samples.reward is not None
                 # Var(R + v) = Var R + Var v + 2 Cov(R, v), with v centred so that little cancels.
                 centred = samples.value - samples.spread(later)
                 rest = samples.total(centred * (samples.count * centred + 2 * samples.reward))
                 spread = jnp.maximum(variance + rest * share, 0)
-                return later + scale * radii.value_radius(visits, spread, span, log)
+                bernstein = radii.value_radius(visits, spread, widest, log)
+                return later + scale * jnp.minimum(hoeffding, bernstein)
 
             return reward + state.outcomes.read(row, future.values, estimate).reshape(reward.shape)
 
-        tables = state.rows, (ceil - floor)[state.grid.steps], visits, variance, log
+        tables = state.rows, [span[state.grid.steps] for span in spans], visits, variance, log
         reward = mean + jnp.where(visits > 0, 0, UNTRIED)
-        grid, support = state.grid, state.support
-        return backward_induction(task, grid, support, backup, reward, tables, visits, scale >= 1)
+        grid, support, certified = state.grid, state.support, self._is_certified(state)
+        return backward_induction(task, grid, support, backup, reward, tables, visits, certified)
 
 
 def empirical_plan(task: Task, state: Statistics) -> Plan:

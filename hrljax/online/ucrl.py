@@ -1,6 +1,5 @@
 """FH-SMDP-UCRL: Algorithms 1 and 2 of Drappo, Metelli and Restelli."""
 
-import math
 from typing import Any
 
 import equinox as eqx
@@ -12,14 +11,14 @@ from jax import Array
 from hrljax.confidence import radii
 from hrljax.core import Task, checks
 from hrljax.online.induction import UNTRIED, Future, Plan, backward_induction
-from hrljax.online.learner import ModelBased, one_of
+from hrljax.online.learner import Optimistic, one_of
 from hrljax.online.outcomes import DenseOutcomes, Outcomes
 from hrljax.online.samples import Samples
 from hrljax.online.statistics import Statistics
 from hrljax.online.support import Grid, Support, support_of
 
 
-class UCRL(ModelBased):
+class UCRL(Optimistic):
     """Play the best policy of the best model in the confidence sets.
 
     On primitive actions it is finite-horizon UCRL2.
@@ -34,24 +33,10 @@ class UCRL(ModelBased):
         storage: `"dense"`, `"slots"` or `"list"` overrides the choice of how outcomes are counted.
     """
 
-    scale: Array
-    delta: Array
-    radius: str = eqx.field(static=True)
+    radius: str = eqx.field(default="weissman", static=True)
 
-    def __init__(
-        self,
-        scale: Any = 1.0,
-        delta: Any = 0.05,
-        radius: str = "weissman",
-        *,
-        pool: bool = False,
-        lazy: bool = False,
-        storage: str = "auto",
-    ) -> None:
-        self.scale = checks.number("scale", scale, 0, math.inf)
-        self.delta = checks.number("delta", delta, 0, 1, closed=False)
-        self.radius = one_of("radius", radius, ("weissman", "dkw", "paper"))
-        self.pool, self.lazy, self.storage = pool, lazy, storage
+    def __check_init__(self) -> None:
+        one_of("radius", self.radius, ("weissman", "dkw", "paper"))
 
     def _plan(self, task: Task, state: Statistics, key: Any) -> Plan:
         scale, delta = self.scale.astype(task.dtype), self.delta.astype(task.dtype)
@@ -70,7 +55,7 @@ class UCRL(ModelBased):
                 radius = radii.weissman_radius(visits, support.size[..., None], log)
         reward = jnp.minimum(mean + scale * bonus, support.most[..., None])
         reward += jnp.where(visits > 0, 0, UNTRIED)
-        certified = (scale >= 1) & (self.radius != "paper")
+        certified = self._is_certified(state) & (self.radius != "paper")
         model = state.outcomes, state.rows, visits, reward, scale * radius
         return _extended_values(task, state.grid, support, *model, certified)
 

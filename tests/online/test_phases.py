@@ -1,11 +1,11 @@
 """Two-phase learning."""
 
-import jax
 import numpy as np
 import pytest
 
 import hrljax as hj
 from hrljax.online import Subtask, solve_subtasks, two_phase
+from tests.online.test_driver import KEY, Coin
 
 
 def test_a_subtask_keeps_the_dynamics_inside_and_absorbs_outside():
@@ -21,7 +21,7 @@ def test_a_subtask_keeps_the_dynamics_inside_and_absorbs_outside():
 
 def test_two_phases_learn_the_subtasks_and_account_for_every_episode():
     mdp, subtasks = hj.envs.river(states=3, horizon=6)[0], hj.envs.river_subtasks(3, horizon=2)
-    result = two_phase(jax.random.key(0), mdp, subtasks, 1000)
+    result = two_phase(KEY, mdp, subtasks, 1000)
     each = int(np.ceil((1000**2 * 2**2 * 2**2 * 2 / (4 * 4**2)) ** (1 / 3)))
     assert result.subtask_episodes == each
     assert result.options.max_duration == (2, 2, 2, 2)
@@ -35,6 +35,24 @@ def test_two_phases_learn_the_subtasks_and_account_for_every_episode():
     parts = np.array([result.subtask_regret, result.bias_regret, result.learning_regret])
     np.testing.assert_allclose(parts[:2], [4 * each * flat, (1000 - 4 * each) * (flat - best)])
     assert parts.sum() == pytest.approx(curve[-1])
+
+
+def test_an_option_keeps_its_course_when_its_exit_is_out_of_reach():
+    mdp = hj.envs.river(states=6)[0]
+    options = solve_subtasks(mdp, hj.envs.river_subtasks(6, rooms=2, horizon=6))
+    rightward = np.asarray(options.policy)[0, ..., 1]
+    assert rightward[:, :3, 1].all()
+    assert rightward[:, 3:, 3].all()
+    # Ties broken towards action 0 would lose 1.94.
+    assert hj.solve(mdp).value - hj.solve(mdp, options).value < 0.004
+
+
+def test_an_invalid_policy_in_either_phase_is_an_error():
+    mdp, subtasks = hj.MDP(np.ones((1, 2, 1)), [[1.0, 0.0]], 0, horizon=1), [Subtask([1], 1)] * 2
+    fair, broken = Coin(np.array(0.5)), Coin(np.array(1.5))
+    for first, second in (broken, fair), (fair, broken):
+        with pytest.raises(ValueError, match=r"Coin\.policy gave a choice that is not"):
+            two_phase(KEY, mdp, subtasks, 8, subtask_learner=first, learner=second, output="last")
 
 
 def test_the_subtasks_of_four_rooms_nearly_reach_the_flat_optimum():

@@ -90,6 +90,29 @@ def test_ties_go_to_the_option_tried_least():
     assert plan.certified
 
 
+def test_a_run_that_a_log_cut_off_is_left_out_and_voids_the_certificate():
+    mdp = hj.MDP(np.ones((1, 1, 1)), [[1.0]], 0, horizon=4)
+    task, learner = hj.Task.of(mdp, hj.Options([[[1.0]]], [[0.5]])), UCRL()
+    zeros = np.zeros((2, 5), int)
+    steps = {"option_ids": zeros[:, 1:], "decisions": [[1, 1, 0, 0]] * 2, "lengths": [4, 3]}
+    log = hj.Episodes(zeros, zeros[:, 1:], [[1.0, 1, 1, 1], [1, 1, 1, 0]], **steps)
+    whole = learner.update(task, learner.init(task), Episode.of(log, 0))
+    both = learner.update(task, whole, Episode.of(log, 1))
+    np.testing.assert_array_equal(both.visits.ravel(), [2, 1, 0, 0])
+    assert learner.plan(task, whole).certified
+    assert not learner.plan(task, both).certified
+
+
+def test_the_bernstein_bonus_covers_a_range_that_is_wider_at_later_steps():
+    """Returns from step 0 lie in [3, 4], but those from step 1 in [2, 4]."""
+    task = hj.Task(hj.Options.primitive([[True]]), 0, 3, reward_range=(1, 2), return_range=(0, 4))
+    count, learner = 5000, UCBVI(bonus="bernstein")
+    log = hj.Episodes(np.zeros((count, 4), int), np.zeros((count, 3), int), np.ones((count, 3)))
+    q = learner.plan(task, learner.update(task, learner.init(task), log)).q.ravel()
+    log_term = np.log(8 * 3 / 0.05 * count * (count + 1))
+    assert q[0] - 1 - q[1] == pytest.approx(17 * 2 * log_term / (6 * (count - 1)), rel=1e-4)
+
+
 def test_an_offset_does_not_swamp_the_variance_in_float32(float32):
     task = hj.Task(hj.Options.primitive([[True]]), 0, 1, reward_range=(3000, 3001))
     rewards = 3000.0 + np.arange(1000)[:, None] % 2

@@ -1,5 +1,6 @@
 """Bad input gets an error that names the cause."""
 
+import equinox as eqx
 import jax
 import numpy as np
 import pytest
@@ -41,6 +42,7 @@ def continued(first, then, options=OPTIONS):
         (lambda: continued(QLearning(), UCRL()), "holds a QTable"),
         (lambda: continued(QLearning(), QLearning(), None), "other options"),
         (lambda: continued(UCRL(), UCRL(), hj.envs.repeat_options(MDP, 2)), "other stopping rules"),
+        (lambda: hj.online.Episode.of(hj.Episodes([[0, 0]], [[0]], [[0.0]]), 1), "index is 1"),
         (lambda: UCRL(radius="l2"), "radius is 'l2'"),
         (lambda: UCRL(scale=-1), "scale is -1"),
         (lambda: Subtask([0, 0, 0], 2), "region is empty"),
@@ -57,6 +59,40 @@ def continued(first, then, options=OPTIONS):
 def test_refusal(call, cause):
     with pytest.raises(ValueError, match=cause):
         call()
+
+
+@pytest.mark.parametrize("learner", [UCRL(), QLearning()], ids=["ucrl", "q_learning"])
+def test_a_state_that_traced_options_do_not_suit_has_no_regret(learner):
+    state = prepare(MDP, hj.Task.of(MDP, OPTIONS), learner, 5)
+
+    @jax.jit
+    def regret(options):
+        return prepare(MDP, hj.Task.of(MDP, options), learner, 5, state=state).regret.total
+
+    assert regret(OPTIONS) == 0
+    assert np.isnan(regret(OPTIONS.with_fields(initiation=np.ones((6, 3, 2), bool))))
+
+
+class Wrapper(eqx.Module):
+    """A user's learner that holds one of ours."""
+
+    inner: UCRL
+
+    def init(self, task):
+        return {"ours": self.inner.init(task)}
+
+    def policy(self, task, state, key):
+        return self.inner.policy(task, state["ours"], key)
+
+    def update(self, task, state, episode):
+        return {"ours": self.inner.update(task, state["ours"], episode)}
+
+
+def test_statistics_inside_a_learner_get_room_for_the_whole_run():
+    mdp, options = hj.envs.four_rooms()
+    task = hj.Task.of(mdp, options)
+    state = jax.eval_shape(lambda: prepare(mdp, task, Wrapper(UCRL()), 12_345))
+    assert state.learner["ours"].outcomes.count.shape == (50, 12_345)
 
 
 def test_pooling_says_when_it_pools_nothing():
