@@ -64,7 +64,7 @@ def race(log: Path, flags: list[str]) -> tuple[float, float, float, float]:
 
     first, _ = timed(ours)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
-    rounds = [(timed(ours)[0], timed(lambda: len(pd.read_csv(log)))[0]) for _ in range(2)]
+    rounds = [(timed(ours)[0], timed(lambda: len(pd.read_csv(log)))[0]) for _ in range(4)]
     again, peer = map(min, zip(*rounds, strict=True))
     return first, again, peer, peak
 

@@ -77,9 +77,9 @@ def notes_on(problem: LogProblem) -> list[str]:
             f"Episodes seem to start afresh every {period:,} steps with no flag. If a time limit "
             "joined them, every figure here is off: add a truncated or an episode column."
         )
-    reached = np.zeros(problem.task.num_states, bool)
-    reached[problem.next_state[log.arrival < horizon]] = True
-    if idle := np.count_nonzero((reached & ~problem.visits.any((0, 2)))[: problem.end]):
+    rows = slice(None) if log.has_options else log.last  # other steps are followed by one
+    reached = np.unique(problem.next_state[rows][log.arrival[rows] < horizon])
+    if idle := np.count_nonzero(~problem.visits.any((0, 2))[reached] & (reached < problem.end)):
         notes.append(
             f"States that the log reaches but never acts in: {idle:,}. They get no recommendation, "
             "and for the policy and the bound they are worth the least possible return."

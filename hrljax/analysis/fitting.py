@@ -84,8 +84,9 @@ def fit_log(
         stationary=stationary,
         start=start,
     )
-    # Listing the transitions first lets the later threads share them.
-    held_out, _ = together(lambda: _hold_out(problem, seed), lambda: problem.transitions)
+    # These are kept, so working them out first lets the later threads share them.
+    together(lambda: problem.visits, lambda: problem.logged_returns)
+    held_out = _hold_out(problem, seed)
     split, notes = bool(held_out.any()), []
     if scale is None and not split:
         scale = learning.DEFAULT_SCALE

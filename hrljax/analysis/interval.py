@@ -17,7 +17,6 @@ from hrljax.core import OptionEpisodes, Policy, SparseCounts, Task
 from hrljax.core.arrays import contract
 from hrljax.io.log_counts import Part, Sample
 from hrljax.io.log_problem import LogProblem
-from hrljax.io.log_task import returns_to_go
 from hrljax.offline.evaluation import plain_pass
 
 _STAYS_TO_TRUST = 10
@@ -46,7 +45,7 @@ def estimate_with_interval(
     """Estimate a policy's value from some episodes. If they chose it, that is too high."""
     log, task = problem.log, problem.task_of(part).with_fields(options=policy.options)
     starts, initial = problem.starts(part), np.asarray(task.initial)
-    lowest, mean, highest = _logged_returns(problem)
+    lowest, mean, highest = problem.logged_returns
     measure = _from_decisions if log.has_options else _from_steps
     values, leaving, cells, weight, share = measure(problem, task, policy.choice, part, mean)
     visits = np.bincount(cells)[cells]
@@ -86,21 +85,7 @@ def judging_sample(problem: LogProblem, part: Part) -> Sample:
         return sample
     outcomes, moves = listed.outcomes(sample), listed.successor != listed.cell // listed.shape[2]
     trusted = (listed.by_cell(outcomes) >= _STAYS_TO_TRUST) | (listed.by_cell(outcomes * moves) > 0)
-    return sample.where(trusted.ravel()[listed.cell][sample.entry])
-
-
-def _logged_returns(problem: LogProblem) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """`[H]` each: the lowest, the mean and the highest return that the log suggests from a step."""
-    log, horizon = problem.log, problem.task.horizon
-    remaining = np.arange(horizon, 0, -1)
-    rate = log.reward if log.duration is None else log.reward / log.duration
-    lowest, highest = min(rate.min(), 0) * remaining, max(rate.max(), 0) * remaining
-    to_go, whole = returns_to_go(log, horizon)
-    if 2 * np.count_nonzero(whole[log.first]) < log.num_episodes:
-        return lowest, rate.mean() * remaining, highest
-    step, to_go = (log.step, to_go) if whole.all() else (log.step[whole], to_go[whole])
-    mean = np.bincount(step, to_go, horizon) / np.maximum(np.bincount(step, minlength=horizon), 1)
-    return lowest.clip(min(to_go.min(), 0)), mean, highest.clip(None, max(to_go.max(), 0))
+    return listed.without(sample, ~trusted.ravel()[listed.cell])
 
 
 def _from_steps(
@@ -111,7 +96,9 @@ def _from_steps(
     tables = {"outcomes": np.asarray(counts.outcomes, task.dtype), "reward_sum": counts.reward_sum}
     (slopes, leaving), values = jax.device_get(_gradients(tables, unseen, task, counts, choice))
     by_reward = slopes["reward_sum"].ravel()[listed.cell]
-    entry, reward = sample.where((by_reward != 0)[sample.entry])  # the rows that the policy meets
+    entry, reward = listed.rows(sample)
+    met = (by_reward != 0)[entry]  # by the policy
+    entry, reward = entry[met], reward[met]
     share = by_reward[entry] * reward + listed.per_entry(slopes["outcomes"])[entry]
     return _Sensitivity(values, leaving, listed.cell[entry], by_reward[entry], share)
 

@@ -50,10 +50,14 @@ def choose_method(method: str, columns: Columns, name: str) -> str:
 
 def time_order(columns: Columns) -> np.ndarray | None:
     """The rows by episode and then step, or `None` if they already are."""
-    keys = columns["episode"].astype(np.int64)
-    if "step" in columns:
-        keys = keys << 31 | columns["step"]
-    return None if (keys[1:] >= keys[:-1]).all() else np.argsort(keys, kind="stable")
+    episode, step = columns["episode"], columns.get("step")
+    backwards = episode[1:] < episode[:-1]
+    if step is not None:
+        backwards |= (episode[1:] == episode[:-1]) & (step[1:] < step[:-1])
+    if not backwards.any():
+        return None
+    keys = episode if step is None else episode.astype(np.int64) << 31 | step
+    return np.argsort(keys, kind="stable")
 
 
 def first_rows(method: str, columns: Columns) -> np.ndarray:
@@ -72,11 +76,13 @@ def first_rows(method: str, columns: Columns) -> np.ndarray:
 
 def count_steps(first: np.ndarray, columns: Columns, origin: Origin) -> np.ndarray:
     """Each row's step, from 0. A step column, which may count from 1, must agree."""
-    elapsed = np.arange(len(first))
+    elapsed = np.arange(len(first), dtype=np.int32 if len(first) < 2**31 else np.int64)
     if "duration" in columns:
         elapsed = np.cumsum(columns["duration"], dtype=np.int64) - columns["duration"]
     starts = np.flatnonzero(first)
-    steps = elapsed - np.repeat(elapsed[starts], np.diff(starts, append=len(first)))
+    steps = np.subtract(
+        elapsed, np.repeat(elapsed[starts], np.diff(starts, append=len(first))), out=elapsed
+    )
     if "step" not in columns:
         return steps
     given = columns["step"]
@@ -97,7 +103,7 @@ def count_steps(first: np.ndarray, columns: Columns, origin: Origin) -> np.ndarr
             f"{cure}, {_NO_STEPS}"
         )
 
-    origin.require("step", given == steps + base, problem)
+    origin.require("step", (given - base if base else given) == steps, problem)
     return steps
 
 
@@ -116,7 +122,8 @@ def follow(last: np.ndarray, columns: Columns, origin: Origin, states: Any) -> n
     following = np.roll(columns["state"], -1)
     given = columns.get("next_state")
     if given is None:
-        return np.where(last, EMPTY, following)
+        following[last] = EMPTY
+        return following
     origin.require(
         "next_state",
         last | (given == following) | (given == EMPTY),
@@ -126,7 +133,8 @@ def follow(last: np.ndarray, columns: Columns, origin: Origin, states: Any) -> n
             "episode at each break with --episodes chain, or pool the rows with --episodes none"
         ),
     )
-    return np.where(last, given, following)
+    following[last] = given[last]
+    return following
 
 
 def endings(last: np.ndarray, columns: Columns, unmarked: Ending) -> np.ndarray:

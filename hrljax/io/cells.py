@@ -14,7 +14,8 @@ Fault = Callable[[int, str], ValueError]
 # The code of an empty cell among labels and flags. Among numbers it is NaN.
 EMPTY = -1
 # UTF-8 text of up to 8 bytes is compared as one integer, with no Python string for each cell.
-SHORT_TEXT = np.dtype("S8")
+SHORT_TEXT = tuple(map(np.dtype, ("S2", "S4", "S8")))
+_BLOCK = 1 << 18
 _FLAGS = {
     **dict.fromkeys(("1", "1.0", "1,0", "true", "t", "yes", "y"), 1),
     **dict.fromkeys(("0", "0.0", "0,0", "false", "f", "no", "n"), 0),
@@ -32,9 +33,9 @@ class Coded(NamedTuple):
 
     @classmethod
     def of(cls, column: pd.Series) -> "Coded":
-        if column.dtype == SHORT_TEXT:
-            codes, words = _factorize_runs(column.to_numpy().view(np.uint64))
-            values = [word.decode() for word in words.view(SHORT_TEXT).tolist()]
+        if column.dtype in SHORT_TEXT:
+            codes, words = _factorize(column.to_numpy().view(f"u{column.dtype.itemsize}"))
+            values = [word.decode() for word in words.view(column.dtype).tolist()]
         else:
             codes, values = pd.factorize(column)
         return cls(codes, np.asarray(values, object))
@@ -52,14 +53,24 @@ class Coded(NamedTuple):
         return int(self.spread(marked, False).argmax())
 
 
-def _factorize_runs(words: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """`pd.factorize`, which reads a run of equal cells once if runs are long, as episodes are."""
-    changes = np.append(True, words[1:] != words[:-1])
-    if 4 * np.count_nonzero(changes) > len(words):
-        return pd.factorize(words, size_hint=1 << 14)
-    starts = np.flatnonzero(changes)
-    codes, distinct = pd.factorize(words[starts])
-    return np.repeat(codes, np.diff(starts, append=len(words))), distinct
+def _factorize(words: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """`pd.factorize` in blocks, so that the codes of a long column are never held as int64."""
+    if words.itemsize == 2:  # every possible word fits in a table
+        seen = np.zeros(1 << 16, bool)
+        seen[words] = True
+        return (np.cumsum(seen, dtype=np.int32) - 1)[words], np.flatnonzero(seen).astype(np.uint16)
+    starts = range(0, max(len(words), 1), _BLOCK)
+    codes, blocks = np.empty(len(words), np.int32), []
+    for start in starts:
+        codes[start : start + _BLOCK], found = pd.factorize(
+            words[start : start + _BLOCK], size_hint=1024
+        )
+        blocks.append(found)
+    places, distinct = pd.factorize(np.concatenate(blocks))
+    ends = np.cumsum([len(found) for found in blocks])
+    for start, table in zip(starts, np.split(places.astype(np.int32), ends[:-1]), strict=True):
+        codes[start : start + _BLOCK] = table.take(codes[start : start + _BLOCK])
+    return codes, distinct
 
 
 def as_text(values: Sequence[Any] | np.ndarray) -> pd.Series:
@@ -124,13 +135,31 @@ def _decimal_mark(coded: Coded, text: pd.Series, fault: Fault, semicolons: bool)
     return other
 
 
-def read_labels(column: pd.Series, fault: Fault, discrete: bool) -> Coded:
-    """Labels as written. `discrete` refuses measurements: fractions that seldom repeat."""
+def read_ids(column: pd.Series, fault: Fault) -> np.ndarray:
+    """The codes that `number_labels` gives to labels that are never shown, as those of episodes."""
+    if column.dtype in SHORT_TEXT:
+        text = column.to_numpy()
+        words = text.view(f"u{text.itemsize}")
+        starts = np.flatnonzero(np.append(True, words[1:] != words[:-1]))
+        if np.strings.isdigit(runs := text[starts]).all():
+            # Aligned to the right, digits sort by length and then as text. No string is built.
+            padding = 8 * (text.itemsize - np.strings.str_len(runs)).astype(np.uint64)
+            codes, _ = pd.factorize(runs.view(f">u{text.itemsize}") >> padding, sort=True)
+            return np.repeat(codes.astype(np.int32), np.diff(starts, append=len(text)))
+    return number_labels(_coded(column, fault))[0]
+
+
+def _coded(column: pd.Series, fault: Fault) -> Coded:
     try:
-        coded = Coded.of(column)
+        return Coded.of(column)
     except TypeError:
         raise fault(0, "the cells hold lists or arrays: give each one a name or a number") from None
-    if discrete and len(coded.values) > min(max(20, len(column) // 2), 10_000):
+
+
+def read_labels(column: pd.Series, fault: Fault) -> Coded:
+    """Labels as written. Measurements, which are fractions that seldom repeat, are refused."""
+    coded = _coded(column, fault)
+    if len(coded.values) > min(max(20, len(column) // 2), 10_000):
         fractional = coded.text().str.fullmatch(_MEASUREMENT)
         if fractional.mean() > 0.5:
             raise fault(

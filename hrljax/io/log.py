@@ -88,7 +88,9 @@ class Log:
 
     def returns(self, horizon: int) -> np.ndarray:
         """`[K]`, the sum of the rewards that each episode logged within the horizon."""
-        return np.add.reduceat(np.where(self.arrival <= horizon, self.reward, 0), self.first)
+        within = self.arrival <= horizon
+        paid = self.reward if within.all() else np.where(within, self.reward, 0)
+        return np.add.reduceat(paid, self.first)
 
     def __repr__(self) -> str:
         episodes = f"episodes={self.num_episodes}" if self.has_episodes else "no episodes"

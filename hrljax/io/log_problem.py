@@ -8,7 +8,7 @@ from typing import Any, Self, Unpack
 import numpy as np
 
 from hrljax.core import Episodes, OptionEpisodes, Options, Policy, SparseCounts, Task, checks
-from hrljax.io import log_task, time_limits
+from hrljax.io import log_returns, log_task, time_limits
 from hrljax.io.boundaries import Ending
 from hrljax.io.cells import EMPTY
 from hrljax.io.found_options import OptionsFromLog
@@ -162,6 +162,11 @@ class LogProblem:
         states = np.where(self.log.next_state == EMPTY, np.int32(self.unknown), self.log.next_state)
         states[self.log.last[self.terminated]] = self.end
         return states
+
+    @cached_property
+    def logged_returns(self) -> Triple:
+        """`[H]` each: the lowest, the mean and the highest return that the log suggests."""
+        return log_returns.by_step(self.log, self.task.horizon)
 
     def starts(self, part: Part = None) -> np.ndarray:
         """The state in which each of some episodes starts."""

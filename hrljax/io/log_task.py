@@ -9,8 +9,7 @@ from hrljax.core import Options, Task
 from hrljax.core.compatibility import check_sizes
 from hrljax.core.decisions import SLACK
 from hrljax.core.memory import require_memory
-from hrljax.io import cells
-from hrljax.io.boundaries import Ending
+from hrljax.io import cells, log_returns
 from hrljax.io.log import Log
 
 # The `[H, S, O]` float64 tables that are alive at once while a scale is chosen.
@@ -65,24 +64,10 @@ def task_of(
     if reward_range is not None:
         _require_within(log, rate, reward_range, "the reward of one step", "--reward-range")
     if return_range is not None:
-        to_go, whole = returns_to_go(log, horizon)
+        to_go, whole = log_returns.to_go(log, horizon)
         to_go = np.where(whole, to_go, 0)  # the task's range always holds 0
         _require_within(log, to_go, task.return_range, "the return from here", "--return-range")
     return task
-
-
-def returns_to_go(log: Log, horizon: int) -> tuple[np.ndarray, np.ndarray]:
-    """The logged return from each row up to the horizon, and whether the log shows all of it."""
-    within = log.arrival <= horizon
-    # Each episode's sum is taken out again at its end, so rounding does not pile up over the log.
-    paid = np.where(within, log.reward, 0)
-    totals = np.add.reduceat(paid, log.first)
-    paid[log.last] -= totals
-    before = np.cumsum(paid) - paid
-    to_go = log.by_row(totals + before[log.first]) - before
-    reached = np.logical_or.reduceat(log.arrival == horizon, log.first)
-    ended = np.isin(log.ending, [Ending.TERMINATED, Ending.UNMARKED]) & within[log.last]
-    return to_go, within & log.by_row((reached | ended) & log.has_episodes)
 
 
 def _require_within(log: Log, values: np.ndarray, limits: Any, what: str, flag: str) -> None:

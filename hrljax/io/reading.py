@@ -136,14 +136,13 @@ def _number(table: Table, choice: str) -> tuple[Columns, np.ndarray, np.ndarray]
     """The columns with labels and counts as integers, then the state and the action labels."""
     rows, origin = table.columns, table.origin
     visited = [rows[role] for role in ("state", "next_state") if role in rows]
-    groups = visited, [rows.pop(choice)], *([[rows["episode"]]] if "episode" in rows else [])
+    groups = visited, [rows.pop(choice)]
     with ThreadPoolExecutor() as pool:
         numbered = list(pool.map(lambda columns: cells.number_labels(*columns), groups))
-    (*codes, states), (rows["action"], actions) = numbered[:2]
+    (*codes, states), (rows["action"], actions) = numbered
     rows |= zip(("state", "next_state"), codes, strict=False)
     origin.require("state", rows["state"] != EMPTY, _BLANK)
     if "episode" in rows:
-        rows["episode"] = numbered[2][0]
         origin.require("episode", rows["episode"] != EMPTY, "the cell is empty: fill it in")
     for role, least in (("step", 0), ("duration", 1)):
         if role in rows:
@@ -161,9 +160,10 @@ def whole_numbers(numbers: np.ndarray, least: int, origin: Origin, role: str) ->
             f"correct it, or name the right column with --column {role}=NAME"
         )
 
-    ok = (numbers >= least) & (numbers < 2**31) & (numbers == np.floor(numbers))
-    origin.require(role, ok, problem)
-    return numbers.astype(np.int32)
+    with np.errstate(invalid="ignore"):  # what does not fit comes out unequal
+        whole = numbers.astype(np.int32)
+    origin.require(role, (whole == numbers) & (whole >= least), problem)
+    return whole
 
 
 def _take(rows: Columns, origin: Origin, index: np.ndarray) -> tuple[Columns, Origin]:

@@ -12,7 +12,7 @@ import zlib
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -137,7 +137,7 @@ def _read_text(
 
     def checked(frame: pd.DataFrame) -> Table:
         extra = frame[spare].to_numpy("S1").view(np.uint8)
-        replace(origin, positions=np.arange(len(frame))).require("", extra <= ord(" "), _TOO_LONG)
+        origin.require("", extra <= ord(" "), _TOO_LONG)
         return _convert(frame, schema, places, origin, decimal, semicolons)
 
     # The first rows show a wrong kind of column at once, and which columns hold short text.
@@ -146,19 +146,26 @@ def _read_text(
     if len(frame) < _FIRST_ROWS:
         return table
     text = set(places.values()) - set(numbers)
-    short = [place for place in text if frame[place].str.len().max() < cells.SHORT_TEXT.itemsize]
-    types |= dict.fromkeys(short, cells.SHORT_TEXT)
-    frame = parse()
-    if full := [place for place in short if _may_be_cut(frame[place])]:
-        types |= dict.fromkeys(full, object)
+    for place in text:
+        longest = max((len(cell.encode()) for cell in frame[place].dropna().unique()), default=0)
+        # Episode numbers grow down a file, so the first rows say little about their width.
+        widths = cells.SHORT_TEXT[-1:] if place == places.get("episode") else cells.SHORT_TEXT
+        types[place] = next((kind for kind in widths if longest < kind.itemsize), object)
+    # A width that a later cell fills is given up for the widest, and that for Python strings.
+    while True:
         frame = parse()
-    return checked(frame)
+        if not (full := [place for place in text if _may_be_cut(frame[place])]):
+            return checked(frame)
+        widest = cells.SHORT_TEXT[-1]
+        types |= {place: object if types[place] == widest else widest for place in full}
 
 
 def _may_be_cut(column: pd.Series) -> bool:
-    """Whether any text fills its whole width."""
-    width = cells.SHORT_TEXT.itemsize
-    return bool(column.to_numpy(cells.SHORT_TEXT).view(np.uint8)[width - 1 :: width].any())
+    """Whether it is short text, of which some fills the whole width."""
+    if column.dtype not in cells.SHORT_TEXT:
+        return False
+    width = column.dtype.itemsize
+    return bool(column.to_numpy().view(np.uint8)[width - 1 :: width].any())
 
 
 def _find_header(
@@ -190,7 +197,7 @@ def _origin(
     names = [str(name).strip() for name in header]
     ignored = tuple(name for i, name in enumerate(names) if name and i not in places.values())
     headings = {role: names[place] for role, place in places.items()}
-    return Origin(name, headings, ignored, describe, np.zeros(0, int))
+    return Origin(name, headings, ignored, describe)
 
 
 def _convert(
@@ -201,15 +208,13 @@ def _convert(
     decimal: str | None,
     semicolons: bool,
 ) -> Table:
-    origin = replace(origin, positions=np.arange(len(frame)))
-
     def convert(role: str) -> Any:
         column, fault = frame.iloc[:, places[role]], partial(origin.fault, role)
         if schema.roles[role][0] == "number":
             return cells.read_numbers(column, fault, decimal, semicolons)
         if schema.roles[role][0] == "flag":
             return cells.read_flags(column, fault)
-        return cells.read_labels(column, fault, discrete=role != "episode")
+        return (cells.read_ids if role == "episode" else cells.read_labels)(column, fault)
 
     with ThreadPoolExecutor() as pool:
         columns = dict(zip(places, pool.map(convert, places), strict=True))

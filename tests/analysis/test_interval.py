@@ -61,4 +61,4 @@ def test_a_choice_with_no_data_widens_the_interval_and_then_withholds_the_estima
 def test_a_pooled_choice_that_never_moved_is_no_trap_unless_it_was_seen_often(stays, trusted):
     frame = pd.DataFrame({"s": ["a"] * stays + ["b"], "a": "x", "r": 0, "sp": "a"})
     problem = LogProblem.of(hj.read_log(frame), 3)
-    assert len(judging_sample(problem, None)[0]) == 1 + stays * trusted
+    assert problem.transitions.outcomes(judging_sample(problem, None)).sum() == 1 + stays * trusted

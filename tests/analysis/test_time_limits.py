@@ -64,7 +64,8 @@ def test_pooling_does_not_count_such_ends_even_at_the_horizon():
     really = frame["terminated"] & (frame["step"] < 2)
     log = hj.read_log(frame.assign(terminated=really | (frame["step"] == 2)), ends="terminal")
     problem = LogProblem.of(log, 3, stationary=True)
-    arrived = problem.transitions.successor[problem.transitions.certain().entry]
+    listed = problem.transitions
+    arrived = listed.successor[listed.rows(listed.certain())[0]]
     assert (len(arrived), np.sum(arrived == problem.end)) == ((log.step < 2).sum(), really.sum())
     assert LogProblem.of(log, 3).time_limit is None
 

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import hrljax as hj
-from hrljax.io import Saved
+from hrljax.io import Saved, log_returns
 from hrljax.io.found_options import OptionsFromLog
 from hrljax.io.log_problem import LogProblem
 
@@ -19,7 +19,7 @@ def arrivals(problem, certain=False):
     names = [*problem.log.state_labels, "END", "UNKNOWN"]
     listed = problem.transitions
     sample = listed.certain() if certain else listed.likely()
-    return [names[state] for state in listed.successor[sample.entry]]
+    return [names[state] for state in listed.successor[listed.rows(sample)[0]]]
 
 
 def test_a_terminated_step_ends_and_a_cut_one_goes_on():
@@ -64,7 +64,7 @@ def test_a_state_that_is_never_left_is_terminal_for_the_bound_only_if_the_user_s
 @pytest.mark.parametrize(("stationary", "used"), [(False, [1]), (True, [1, 5])])
 def test_steps_past_the_horizon_are_samples_only_when_pooled(stationary, used):
     problem = problem_of("episode,s,a,r", ["1,a,x,1", "1,b,x,5"], 1, stationary=stationary)
-    assert problem.transitions.likely().reward.tolist() == used
+    assert problem.transitions.rows(problem.transitions.likely())[1].tolist() == used
     assert problem.episodes().rewards.tolist() == [[1]]
 
 
@@ -117,3 +117,28 @@ def test_options_from_a_log_bring_their_labels():
     assert log.state_labels == (-1, 0, 1)
     assert episodes.states[:, 0].tolist() == [1, 2]
     assert task.options.policy[0, 0, 1:3, 0].argmax(-1).tolist() == episodes.actions[:, 0].tolist()
+
+
+@pytest.mark.parametrize("stationary", [False, True])
+@pytest.mark.parametrize("states", [3, 300])  # listed by a table, and by hashing
+def test_the_counts_and_returns_of_some_episodes_match_pandas(states, stationary):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"episode": np.sort(rng.integers(100, size=600)), "r": rng.random(600)})
+    frame = frame.assign(s=rng.integers(states, size=600), a=rng.integers(2, size=600))
+    frame["terminated"] = frame["episode"] != frame["episode"].shift(-1)
+    log = hj.read_log(frame)
+    problem, part = LogProblem.of(log, 4, stationary=stationary), rng.random(log.num_episodes) < 0.5
+    frame = frame.assign(s=log.state, sp=problem.next_state, t=frame.groupby("episode").cumcount())
+    within = frame[frame["t"] < 4]
+    to_go = within[::-1].groupby("episode")["r"].cumsum()
+    np.testing.assert_allclose(log_returns.to_go(log, 4)[0][within.index], to_go[::-1])
+
+    rows = (frame if stationary else within).loc[lambda rows: log.by_row(part)[rows.index]]
+    columns = (rows[name].to_numpy() for name in ("s", "a", "r", "sp"))
+    steps = None if stationary else rows["t"].to_numpy()
+    found, wanted = problem.data(part), hj.SparseCounts.from_rows(problem.task, *columns, steps)
+    np.testing.assert_array_equal(found.visits, wanted.visits)
+    np.testing.assert_allclose(found.reward_sum, wanted.reward_sum)
+    for name in ("pair", "successor", "outcomes"):
+        seen = (np.asarray(getattr(c, name))[np.asarray(c.outcomes) > 0] for c in (found, wanted))
+        np.testing.assert_array_equal(*seen)

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 import hrljax as hj
+from hrljax.io import cells, tables
 from tests.logs import story
 
 CLEAN = """episode,step,state,action,reward,next_state,terminated
@@ -152,3 +153,16 @@ def test_rows_far_down_a_long_file_are_read_as_carefully_as_the_first(read):
     rows[20_001] += ",5,5"
     with pytest.raises(ValueError, match="line 20002: the row has more cells"):
         read(lines(*rows))
+
+
+@pytest.mark.parametrize("late", ["10", "1000", "007", "x", "a long label"])
+def test_a_long_file_is_numbered_as_a_short_one_whatever_label_comes_late(read, monkeypatch, late):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(rng.integers([9, 900], size=(60, 2)), columns=["a", "s"]).astype(str)
+    frame = frame.assign(episode=rng.choice(["7", "07", "9", "10", "123456"], 60), r=0)
+    frame.loc[59, ["episode", "s", "a"]] = late
+    whole = read(frame.to_csv(index=False))
+    monkeypatch.setattr(tables, "_FIRST_ROWS", 20)
+    monkeypatch.setattr(cells, "_BLOCK", 16)
+    long = read(frame.to_csv(index=False))
+    assert (story(long), long.state_labels) == (story(whole), whole.state_labels)
