@@ -65,7 +65,7 @@ def main() -> None:
             print(f"{name:24}{value / report.flat_value:8.1%}{decisions:11.1f}{early:17.1f}")
     if given.figure:
         hj.plots.grid_options(found, report=report).savefig(given.figure, dpi=80)
-    if report.kept < 0.9:
+    if report.value_kept < 0.9:
         raise SystemExit("The options keep less than 90% of the flat optimum.")
 
 

@@ -40,15 +40,15 @@ class Summary:
         held_out: the episodes, or rows, kept from the learner for the estimate.
         scale: that of the learner's penalty.
         learned_nothing: whether no choice at the start was found better than the worst case.
-        estimate: of the policy's value, or `None` if `no_estimate` says why.
+        estimate: of the policy's value, or `None` if `no_estimate_reason` says why.
         interval: an approximate interval for that value.
         uncovered: the chance that the policy makes a choice that the data behind these never show.
-        no_estimate: why there is no estimate.
+        no_estimate_reason: why there is no estimate.
         certified: whether there is a `lower_bound`.
         lower_bound: at most the policy's true value, with chance `confidence`.
         floor: the least return that the declared ranges allow.
         bound_is_floor: whether the bound is no more than that.
-        no_bound: why there is no bound.
+        no_bound_reason: why there is no bound.
         confidence: of the interval, and of the bound.
         assumptions: what the findings rest on.
         notes: everything else that the user should know.
@@ -73,12 +73,12 @@ class Summary:
     estimate: float | None
     interval: tuple[float, float] | None
     uncovered: float | None
-    no_estimate: str | None
+    no_estimate_reason: str | None
     certified: bool
     lower_bound: float | None
     floor: float | None
     bound_is_floor: bool
-    no_bound: str | None
+    no_bound_reason: str | None
     confidence: float
     assumptions: tuple[str, ...]
     notes: tuple[str, ...]
@@ -108,9 +108,11 @@ def summarise(
     states, choices = int(seen.any(1).sum()), int(seen.any(0).sum())
     past = int(np.count_nonzero(log.arrival > task.horizon))
     found = interval if isinstance(interval, Interval) else None
-    no_estimate = interval if isinstance(interval, str) else None
+    no_estimate_reason = interval if isinstance(interval, str) else None
     if found and found.uncovered > _MOST_UNCOVERED:
-        no_estimate = "the policy mostly makes choices that the data for the estimate never show"
+        no_estimate_reason = (
+            "the policy mostly makes choices that the data for the estimate never show"
+        )
     bound, spread = certificate.bound, float(np.ptp(np.asarray(task.reward_range)))
     return Summary(
         log=log.origin.name,
@@ -129,15 +131,15 @@ def summarise(
         pairs_seen=int(seen.sum()),
         coverage=float(seen.sum() / max(states * choices, 1)),
         behaviour_return=float(log.returns(task.horizon).mean()) if log.has_episodes else None,
-        estimate=found.value if found and not no_estimate else None,
+        estimate=found.value if found and not no_estimate_reason else None,
         interval=(found.low, found.high) if found else None,
         uncovered=found.uncovered if found else None,
-        no_estimate=no_estimate,
+        no_estimate_reason=no_estimate_reason,
         certified=bound is not None,
         lower_bound=bound,
         floor=problem.floor if problem.declared else None,
         bound_is_floor=bound is not None and bound <= problem.floor + _NEGLIGIBLE * spread,
-        no_bound=certificate.reason,
+        no_bound_reason=certificate.reason,
         confidence=1 - delta,
         assumptions=(*assumptions_of(problem), *assumptions),
         notes=(*notes_on(problem), *notes),

@@ -15,7 +15,9 @@ from hrljax.cli.outputs import AsJson, print_json, refuse_overwriting
 if TYPE_CHECKING:
     from hrljax.discovery import LogDiscovery
 
-_IN_JSON = "lower_bound unrounded_bound flat_bound no_bound learned_nothing cost assumptions notes"
+_IN_JSON = (
+    "lower_bound unrounded_bound flat_bound no_bound_reason learned_nothing cost assumptions notes"
+)
 
 
 @with_groups
@@ -88,7 +90,7 @@ def _findings(found: "LogDiscovery", delta: float, rounded: bool) -> dict[str, s
         "search": "took the cautious value, less those costs, from {:.4g} to {:.4g}".format(
             *found.history[[0, -1]]
         ),
-        "certified bound": f"none: {found.no_bound}",
+        "certified bound": f"none: {found.no_bound_reason}",
     }
     bounds = {
         "certified bound": found.lower_bound,

@@ -58,7 +58,11 @@ def _found(summary: "Summary") -> dict[str, str]:
     if summary.behaviour_return is not None:
         facts["behaviour"] = f"{summary.behaviour_return:.6g}, the mean logged return"
 
-    estimate = f"none: {summary.no_estimate}" if summary.no_estimate else f"{summary.estimate:.6g}"
+    estimate = (
+        f"none: {summary.no_estimate_reason}"
+        if summary.no_estimate_reason
+        else f"{summary.estimate:.6g}"
+    )
     if summary.interval:
         estimate += " (approximate {} interval {:.6g} to {:.6g})".format(level, *summary.interval)
         if summary.held_out:
@@ -71,7 +75,7 @@ def _found(summary: "Summary") -> dict[str, str]:
             "show; the interval allows for that"
         )
 
-    facts["certified bound"] = f"none: {summary.no_bound}"
+    facts["certified bound"] = f"none: {summary.no_bound_reason}"
     if summary.lower_bound is not None:
         bound = f"at least {rounded_down(summary.lower_bound)}, with {level} confidence"
         facts["certified bound"] = f"{bound} (the floor is {summary.floor:g})"

@@ -89,8 +89,9 @@ def _setting(text: str) -> tuple[str, Any]:
 
 
 def _open(model: str, horizon: int | None, settings: dict[str, Any]) -> "Saved":
-    from hrljax.io import Saved, from_gymnasium, load_model
+    from hrljax.io import Saved, from_gymnasium
     from hrljax.io.gym import make_environment
+    from hrljax.io.saving import load_model
 
     if Path(model).is_file() or Path(model).suffix.lower() == ".npz":
         if settings:

@@ -35,7 +35,7 @@ class LogDiscovery:
         lower_bound: on the value of the best policy over the options, or `None`.
         unrounded_bound: the same before any rounding.
         flat_bound: the same for primitive actions.
-        no_bound: why there is no bound, if there is none.
+        no_bound_reason: why there is no bound, if there is none.
         learned_nothing: whether the search saw no way to beat the least possible return.
         cost: the price of a decision that was used.
         history: `[steps]`, the pessimistic `value - cost * decisions` from the logged starts.
@@ -47,7 +47,7 @@ class LogDiscovery:
     lower_bound: float | None
     unrounded_bound: float | None
     flat_bound: float | None
-    no_bound: str | None
+    no_bound_reason: str | None
     learned_nothing: bool
     cost: float
     history: np.ndarray
@@ -120,7 +120,7 @@ def from_log(
         lower_bound=certificate.bound,
         unrounded_bound=bound(found.fit.policy) if rounded else certificate.bound,
         flat_bound=bound(found.flat.policy),
-        no_bound=certificate.reason,
+        no_bound_reason=certificate.reason,
         learned_nothing=bool(found.learned_nothing),
         cost=float(found.cost),
         history=np.asarray(found.history),

@@ -27,7 +27,7 @@ class OptionReport:
         flat_value: of the best policy over primitive actions.
         flat_decisions: the steps that this flat policy takes in an episode.
         decision_cells: Z-bar, how many triples of step, state and option the policy can choose.
-        started: `[S, O]`, how often in an episode each option starts in each state.
+        chosen: `[S, O]`, how often in an episode each option starts in each state.
         running: `[S, O]`, how many steps of an episode it spends there.
     """
 
@@ -35,7 +35,7 @@ class OptionReport:
     flat_value: float
     flat_decisions: float
     decision_cells: float
-    started: np.ndarray
+    chosen: np.ndarray
     running: np.ndarray
 
     @property
@@ -44,32 +44,32 @@ class OptionReport:
         return self.flat_value - self.value
 
     @property
-    def kept(self) -> float:
+    def value_kept(self) -> float:
         """`value / flat_value`, or NaN unless the flat value is positive."""
         return self.value / self.flat_value if self.flat_value > 0 else float("nan")
 
     @property
     def decisions(self) -> float:
         """Z, how many options an episode starts."""
-        return float(self.started.sum())
+        return float(self.chosen.sum())
 
     @property
     def durations(self) -> np.ndarray:
         """`[O]`, how long each option lasts on average. NaN if it is never chosen."""
-        starts = self.started.sum(0)
+        starts = self.chosen.sum(0)
         return self.running.sum(0) / np.where(starts > 0, starts, np.nan)
 
     @property
     def never_chosen(self) -> list[int]:
         """The options that no task's policy starts."""
-        return np.flatnonzero(~self.started.any(0)).tolist()
+        return np.flatnonzero(~self.chosen.any(0)).tolist()
 
     def __repr__(self) -> str:
-        sizes = f"decisions={self.decisions:.4g}, options={self.started.shape[1]}"
+        sizes = f"decisions={self.decisions:.4g}, options={self.chosen.shape[1]}"
         return f"OptionReport(value={self.value:.6g}, bias={self.bias:.4g}, {sizes})"
 
     def __str__(self) -> str:
-        share = "" if np.isnan(self.kept) else f", {self.kept:.1%} kept"
+        share = "" if np.isnan(self.value_kept) else f", {self.value_kept:.1%} kept"
         lines = [
             f"value {self.value:.4g} (flat {self.flat_value:.4g}, bias {self.bias:.3g}{share})",
             f"decisions Z {self.decisions:.3g} (flat {self.flat_decisions:.3g}), "
@@ -77,7 +77,7 @@ class OptionReport:
             "option    starts  duration  starts most in states",
         ]
         for option, (starts, duration) in enumerate(
-            zip(self.started.T, self.durations, strict=True)
+            zip(self.chosen.T, self.durations, strict=True)
         ):
             places = [str(s) for s in np.argsort(-starts, kind="stable")[:3] if starts[s] > 0]
             use = f"{starts.sum():8.3g}  {duration:8.3g}  {', '.join(places)}"
@@ -91,11 +91,11 @@ def report(mdps: Tasks, options: Options) -> OptionReport:
     host = jax.tree.map(np.asarray, mdps)
     for task in range(len(mdps.initial)):
         check_options(jax.tree.map(lambda table: table[task], host), options)  # noqa: B023
-    *numbers, started, running = (
+    *numbers, chosen, running = (
         np.asarray(np.asarray(table).mean(0, np.float64)) for table in _measure(mdps, options)
     )
     value, flat_value, flat_decisions, cells = map(float, numbers)
-    return OptionReport(value, flat_value, flat_decisions, cells, started, running)
+    return OptionReport(value, flat_value, flat_decisions, cells, chosen, running)
 
 
 def rounded(options: Options) -> Options:

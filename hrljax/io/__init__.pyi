@@ -13,5 +13,4 @@ from .policy_table import write_policy as write_policy
 from .reading import read_log as read_log
 from .saving import Saved as Saved
 from .saving import load as load
-from .saving import load_model as load_model
 from .saving import save as save

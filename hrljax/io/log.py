@@ -25,8 +25,6 @@ class Log:
         next_state: each row's next place in `state_labels`, or -1 where the log does not show it.
         duration: the steps for which each row's option ran. `None` in a log of steps.
         episodes_from: how the episodes were found, as `read_log` names the ways.
-        ends: what the user said of the episodes' ends, if anything: `terminal` or `cut`.
-        origin: the source, its columns, and the line of each row.
         notes: what the reader did, or doubts, beyond the obvious.
     """
 
@@ -41,7 +39,7 @@ class Log:
     next_state: np.ndarray
     duration: np.ndarray | None
     episodes_from: str
-    ends: str | None
+    ends: str | None  # what the user said of the episodes' ends, if anything
     origin: Origin
     notes: tuple[str, ...]
 

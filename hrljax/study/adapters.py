@@ -5,6 +5,7 @@ from typing import Any
 import hrljax as hj
 from hrljax.core import MDP, Options
 from hrljax.io.gym import make_environment
+from hrljax.io.saving import load_model
 
 
 def gymnasium(id: str, horizon: int, **arguments: Any) -> tuple[MDP, Options]:
@@ -20,7 +21,7 @@ def primitive(mdp: MDP) -> Options:
 
 def saved_problem(path: str, horizon: int | None = None) -> tuple[MDP, Options | None]:
     """The model in a file from `hrljax.save`, with the file's options if it has any."""
-    saved = hj.io.load_model(path, horizon)
+    saved = load_model(path, horizon)
     return saved.mdp, saved.options  # type: ignore[return-value]
 
 

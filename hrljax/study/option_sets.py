@@ -1,6 +1,6 @@
 """The discovery methods, as `[options]` tables of a study.
 
-Each takes `tasks`, a table that names a function which returns the models to find options on. By
+Each takes `mdps`, a table that names a function which returns the models to find options on. By
 default that is the study's own model. `primitives` adds the actions to the set.
 """
 
@@ -24,7 +24,7 @@ _FOUND: dict[str, Options] = {}
 
 def gradient(
     mdp: MDP,
-    tasks: Any = None,
+    mdps: Any = None,
     num_options: int = 4,
     cost: float = 0.2,
     steps: int = 300,
@@ -34,14 +34,14 @@ def gradient(
     rounded: bool = False,
     primitives: bool = False,
 ) -> Options:
-    """Options from `by_gradient`. All replicates share them, unless they are their own tasks."""
+    """Options from `by_gradient`. Replicates share them, unless each has its own `mdps`."""
 
-    def find(tasks: MDP, **settings: Any) -> Options:
-        return discovery.by_gradient(jax.random.key(seed), tasks, **settings).options
+    def find(mdps: MDP, **settings: Any) -> Options:
+        return discovery.by_gradient(jax.random.key(seed), mdps, **settings).options
 
     settings = {"num_options": num_options, "cost": cost, "steps": steps}
     settings |= {"temperature": temperature, "diversity": diversity}
-    options = _once(f"gradient {seed}", find, mdp if tasks is None else tasks, settings)
+    options = _once(f"gradient {seed}", find, mdp if mdps is None else mdps, settings)
     return environment(mdp, discovery.rounded(options) if rounded else options, primitives)
 
 
@@ -53,16 +53,16 @@ def environment(mdp: MDP, options: Options, primitives: bool = False) -> Options
 def _baseline(
     method: str,
     mdp: MDP,
-    tasks: Any = None,
+    mdps: Any = None,
     num_options: int = 4,
     threshold: float = 0.0,
     primitives: bool = False,
 ) -> Options:
-    tasks = mdp if tasks is None else tasks
-    if not is_concrete(tasks):
-        raise ValueError("a baseline cannot be found anew for each replicate: give it fixed tasks")
+    mdps = mdp if mdps is None else mdps
+    if not is_concrete(mdps):
+        raise ValueError("a baseline cannot be found anew for each replicate: give it fixed mdps")
     settings = {"num_options": num_options, "threshold": threshold}
-    return environment(mdp, _once(method, getattr(discovery, method), tasks, settings), primitives)
+    return environment(mdp, _once(method, getattr(discovery, method), mdps, settings), primitives)
 
 
 eigen = partial(_baseline, "eigenoptions")
@@ -70,17 +70,17 @@ covering = partial(_baseline, "covering_options")
 bottleneck = partial(_baseline, "bottleneck_options")
 
 
-def _once(name: str, find: Callable[..., Options], tasks: Any, settings: dict[str, Any]) -> Options:
-    """`find(tasks, **settings)`, remembered by its arguments' contents if they are concrete."""
-    tasks = read_tasks(tasks)
-    if not is_concrete(tasks, settings):
-        return find(tasks, **settings)
-    digest = hashlib.sha256(f"{name} {settings} {tasks}".encode())
-    for table in jax.tree.leaves(tasks):
+def _once(name: str, find: Callable[..., Options], mdps: Any, settings: dict[str, Any]) -> Options:
+    """`find(mdps, **settings)`, remembered by its arguments' contents if they are concrete."""
+    mdps = read_tasks(mdps)
+    if not is_concrete(mdps, settings):
+        return find(mdps, **settings)
+    digest = hashlib.sha256(f"{name} {settings} {mdps}".encode())
+    for table in jax.tree.leaves(mdps):
         digest.update(np.asarray(table).tobytes())
     if (known := _FOUND.get(digest.hexdigest())) is not None:
         return known
-    options = find(tasks, **settings)
+    options = find(mdps, **settings)
     if is_concrete(options):
         _FOUND[digest.hexdigest()] = options
     return options

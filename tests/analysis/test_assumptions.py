@@ -78,6 +78,6 @@ def test_episodes_are_fresh_only_for_options_that_are_vouched_for(kind, independ
     given = hj.evaluate_log(log, fit.table, options=options, independent=independent)
     fresh = independent and kind == "plain"
     for summary in (fit.summary, given):
-        assert summary.no_bound == ("fresh" if fresh else "reused")
+        assert summary.no_bound_reason == ("fresh" if fresh else "reused")
         assert any("the estimate is too high" in note for note in summary.notes) != fresh
         assert any("without this log" in line for line in summary.assumptions) == fresh

@@ -54,7 +54,7 @@ def test_held_out_rewards_reach_neither_the_policy_nor_the_bound():
 def test_there_is_no_bound_without_a_declared_range():
     summary = fit().summary
     assert (summary.certified, summary.lower_bound, summary.floor) == (False, None, None)
-    assert "--reward-range" in summary.no_bound
+    assert "--reward-range" in summary.no_bound_reason
 
 
 def test_a_step_that_terminates_at_once_is_counted():
@@ -63,7 +63,7 @@ def test_a_step_that_terminates_at_once_is_counted():
     assert result.table["action"][0] == "x"
     assert 0.9 < result.table["value"][0] <= 1
     assert result.summary.estimate is None
-    assert "at least 50 episodes" in result.summary.no_estimate
+    assert "at least 50 episodes" in result.summary.no_estimate_reason
     assert result.summary.bound_is_floor
 
 
@@ -95,11 +95,11 @@ def test_rows_without_episodes_are_pooled_and_need_two_declarations_to_be_certif
     result = fit(rows, **settings, stationary=True)
     assert result.table["action"].tolist() == BEST
     assert (result.summary.episodes, result.summary.behaviour_return) == (None, None)
-    assert "--start" in result.summary.no_bound
+    assert "--start" in result.summary.no_bound_reason
     summary = fit(rows, **settings, stationary=True, start=1).summary
     truth = true_value(result.table, *SMALL._replace(initial=np.eye(3)[1]))
     assert truth / 2 < summary.lower_bound < summary.interval[0] < truth < summary.interval[1]
-    assert "--stationary" in fit(rows, **settings, start=1).summary.no_bound
+    assert "--stationary" in fit(rows, **settings, start=1).summary.no_bound_reason
 
 
 def test_options_are_planned_with_from_a_log_of_steps():
@@ -136,9 +136,11 @@ def test_a_log_of_option_decisions_is_certified_unless_an_option_was_cut_off():
         False,
         True,
     )
-    assert "cuts some options off" in fit(cut, reward_range=(0, 1), scale=0.03).summary.no_bound
+    assert (
+        "cuts some options off" in fit(cut, reward_range=(0, 1), scale=0.03).summary.no_bound_reason
+    )
     summary = hj.evaluate_log(hj.read_log(DECISIONS), result.table, reward_range=(0, 1))
-    assert "chosen without them" in summary.no_bound
+    assert "chosen without them" in summary.no_bound_reason
 
 
 @pytest.mark.parametrize("independent", [False, True])

@@ -54,7 +54,7 @@ def test_a_choice_with_no_data_widens_the_interval_and_then_withholds_the_estima
     assert "leaves out at some step: 1." in summary.notes[0]
     summary = hj.evaluate_log(log, POLICY.iloc[2:])
     assert summary.estimate is None
-    assert "never show" in summary.no_estimate
+    assert "never show" in summary.no_estimate_reason
 
 
 @pytest.mark.parametrize(("stays", "trusted"), [(2, False), (10, True)])

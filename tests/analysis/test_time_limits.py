@@ -37,7 +37,7 @@ def test_episodes_joined_by_a_time_limit_get_no_bound():
     frame = limited(SINKING, 2, 5000)[JOINED]
     summary = hj.fit_log(hj.read_log(frame), 3, reward_range=(-1, 0), scale=0.03).summary
     assert not summary.certified
-    assert "start afresh every 2 steps" in summary.no_bound
+    assert "start afresh every 2 steps" in summary.no_bound_reason
     assert any("every figure here is off" in note for note in summary.notes)
 
     trusting = hj.fit_log(hj.read_log(frame, ends="terminal"), 3, reward_range=(-1, 0), scale=0.03)

@@ -22,9 +22,9 @@ def options(right=1.0, stop=1.0):
 
 def test_a_report_that_can_be_worked_out_by_hand():
     found = report([corridor(0), corridor(3)], options())
-    assert (found.value, found.bias, found.kept) == (1, 0, 1)
+    assert (found.value, found.bias, found.value_kept) == (1, 0, 1)
     assert found.decisions == found.decision_cells == (2 + 1) / 2
-    assert found.started[:, 0].tolist() == [0.5, 0, 0.5, 0.5, 0]
+    assert found.chosen[:, 0].tolist() == [0.5, 0, 0.5, 0.5, 0]
     assert found.running[:, 0].tolist() == [0.5, 0.5, 0.5, 1, 0]
     assert found.durations[0] == pytest.approx(5 / 3)
     assert found.flat_decisions == 4  # a tie goes to staying, so it waits for the last moment

@@ -66,5 +66,5 @@ def test_the_built_in_study_trains_once_and_never_on_its_goals(monkeypatch):
 
 
 def test_a_baseline_on_a_random_problem_asks_for_fixed_tasks():
-    with pytest.raises(ValueError, match="give it fixed tasks"):
+    with pytest.raises(ValueError, match="give it fixed mdps"):
         jax.eval_shape(option_sets.eigen, hj.envs.river()[0])
