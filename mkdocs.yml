@@ -33,7 +33,14 @@ plugins:
             # One entry may describe several arguments.
             docstring_options: { warn_missing_types: false, warn_unknown_params: false }
             docstring_section_style: list
-            filters: ["!^_"]
+            # Members that only the library calls. They are private, and may change.
+            filters:
+              - "!^_"
+              - "!^(unchecked|with_fields|check|check_state|check_undiscounted|doubts|q_by_option)$"
+              - "!^(acting|stopping|num_clocks|longest_duration|hides_actions|only_actions|made)$"
+              - "!^(expectation|push|merged|per_outcome|listing|covers_any_choice|backup)$"
+              - "!^(needs_outcome_rewards|samples_plans|kept_if|usable_actions|actions_used)$"
+              - "!^(by_row|noting|relabelled|origin|arrival)$"
             members_order: source
             merge_init_into_class: true
             separate_signature: true
@@ -47,6 +54,7 @@ nav:
   - The model: model.md
   - Problems: problems.md
   - Offline learning: offline.md
+  - Offline results: offline-results.md
   - Offline theory: offline-theory.md
   - Online learning: online.md
   - Your own learner: own-learner.md
