@@ -1,15 +1,19 @@
-"""`python -m benchmarks.scale [growth] [overhead]`: how the study runner behaves at size.
+"""`python -m benchmarks.scale [growth | overhead | waiting [STUDY...]]`: what the study runner costs.
 
 `growth` runs the command line on 1e5 and on 1e6 replicates of a small random problem, each in a
 new process with an empty compilation cache, and gives their times and peak memory. `overhead`
-races the runner against one bare call of `batched` on the same replicates.
+races the runner against one bare call of `batched` on the same replicates. `waiting` gives the
+time until built-in studies of two replicates print their table, with a cold and a warm cache.
 """
 
+import argparse
+import gc
 import os
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +25,7 @@ from benchmarks.harness import timed
 
 PROBLEM: dict[str, Any] = {"states": 4, "actions": 2, "horizon": 5, "options": 2}
 EPISODES = 30
+WAITED_FOR = "four-rooms", "random", "river"
 STUDY = f"""
 replicates = 1
 episodes = [{EPISODES}]
@@ -29,19 +34,25 @@ environment = {{ name = "random_dense", {", ".join(f"{k} = {v}" for k, v in PROB
 """
 
 
+def start(study: Path | str, replicates: int, out: Path, cache: Path) -> subprocess.Popen[str]:
+    """`hrljax run` in a new process."""
+    words = ["run", str(study), "-o", str(out), "--set", f"replicates={replicates}"]
+    return subprocess.Popen(
+        [sys.executable, "-m", "hrljax.cli", *words],
+        env=os.environ | {"XDG_CACHE_HOME": str(cache)},
+        stdout=subprocess.PIPE,
+        text=True,
+    )
+
+
 def run_command(study: Path, replicates: int) -> tuple[float, float, int]:
     """The seconds of a whole cold command, those spent on its chunks, and its peak bytes."""
     from hrljax.study.store import Store
 
     with tempfile.TemporaryDirectory() as scratch:
         out = Path(scratch, "out")
-        words = ["run", str(study), "-o", str(out), "--set", f"replicates={replicates}"]
         began = time.perf_counter()
-        process = subprocess.Popen(
-            [sys.executable, "-m", "hrljax.cli", *words],
-            env=os.environ | {"JAX_COMPILATION_CACHE_DIR": f"{scratch}/cache"},
-            stdout=subprocess.DEVNULL,
-        )
+        process = start(study, replicates, out, Path(scratch))
         _, status, usage = os.wait4(process.pid, 0)
         seconds, process.returncode = time.perf_counter() - began, status
         if status or hj.study.load_results(out / "results.nc").sizes["replicate"] != replicates:
@@ -80,11 +91,12 @@ def replicate(root: jax.Array, number: jax.Array) -> dict[str, jax.Array]:
     }
 
 
-def overhead(study: Path, replicates: int = 10**6, rounds: int = 2) -> None:
+def overhead(study: Path, replicates: int = 10**6, rounds: int = 7) -> None:
     """The runner should take under 10% longer, with its tracing, its chunks and `results.nc`.
 
     The sides alternate, each from a new function as in a new script, after a first round that
-    fills the compilation cache.
+    fills the compilation cache. Either side varies by 10% on a shared machine, so the figure is the
+    median ratio of neighbours.
     """
 
     def runner() -> np.ndarray:
@@ -101,19 +113,52 @@ def overhead(study: Path, replicates: int = 10**6, rounds: int = 2) -> None:
     differing = np.mean(~np.isclose(runner(), bare(), atol=1e-4))
     if differing > 1e-4:
         raise RuntimeError(f"the two sides differ in a share {differing} of the replicates")
-    times = [(timed(runner)[0], timed(bare)[0]) for _ in range(rounds)]
-    ours, theirs = map(min, zip(*times, strict=True))
-    print(f"{replicates:,} replicates: runner {ours:.1f} s, bare batched {theirs:.1f} s")
-    print(f"overhead: {100 * (ours / theirs - 1):+.1f}%; share that differ: {differing:.0e}")
+
+    def seconds(side: Callable[[], np.ndarray]) -> float:
+        gc.collect()  # or one side pays for the other's garbage
+        return timed(side)[0]
+
+    ours, theirs = np.transpose([(seconds(runner), seconds(bare)) for _ in range(rounds)])
+    low, middle, high = 100 * (np.quantile(ours / theirs, [0, 0.5, 1]) - 1)
+    print(f"{replicates:,} replicates, of which a share {differing:.0e} differ")
+    print(f"runner {np.median(ours):.2f} s, bare batched {np.median(theirs):.2f} s")
+    print(f"overhead: {middle:+.1f}% (from {low:+.0f}% to {high:+.0f}% in {rounds} rounds)")
+
+
+def until_table(study: str, out: Path, cache: Path) -> tuple[float, float]:
+    """The seconds until a study of two replicates prints its table, and until it exits."""
+    began = time.perf_counter()
+    with start(study, 2, out, cache) as process:
+        tables = [time.perf_counter() for line in process.stdout or () if line.startswith("Mean")]
+    if process.returncode or not tables:
+        raise RuntimeError(f"the study {study} failed")
+    return tables[0] - began, time.perf_counter() - began
+
+
+def waiting(studies: Sequence[str]) -> None:
+    """With a warm cache the table should come in under 10 s. Each run has a new output folder."""
+    for study in studies:
+        with tempfile.TemporaryDirectory() as scratch:
+            for cache in ("cold", "warm"):
+                table, end = until_table(study, Path(scratch, cache), Path(scratch))
+                print(f"{study}, {cache}: table at {table:.1f} s, exit at {end:.1f} s", flush=True)
 
 
 def main() -> None:
+    parts = ["growth", "overhead", "waiting"]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("part", nargs="?", choices=parts, help="by default all")
+    parser.add_argument("studies", nargs="*", default=WAITED_FOR, help="those for `waiting`")
+    arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         study = Path(folder, "study.toml")
         study.write_text(STUDY)
-        for part in (growth, overhead):
-            if len(sys.argv) == 1 or part.__name__ in sys.argv:
-                part(study)
+        if arguments.part in (None, "growth"):
+            growth(study)
+        if arguments.part in (None, "overhead"):
+            overhead(study)
+    if arguments.part in (None, "waiting"):
+        waiting(arguments.studies)
 
 
 if __name__ == "__main__":
