@@ -192,4 +192,6 @@ def _use_compilation_cache() -> None:
     if jax.config.values["jax_compilation_cache_dir"] is None:
         home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
         compilation_cache.set_cache_dir(str(home / "hrljax" / "compiled"))
+        # JAX keeps only what took a second, and a study has several programs just short of that.
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
         compilation_cache.reset_cache()  # JAX looks for the folder only at its first compilation
