@@ -64,7 +64,7 @@ def main() -> None:
             value, decisions, early = measure(hj.stack(held_out), options).tolist()
             print(f"{name:24}{value / report.flat_value:8.1%}{decisions:11.1f}{early:17.1f}")
     if given.figure:
-        hj.plots.grid_options(found, report=report).savefig(given.figure, dpi=80)
+        hj.plots.grid_option_set(found, report=report).savefig(given.figure, dpi=80)
     if report.value_kept < 0.9:
         raise SystemExit("The options keep less than 90% of the flat optimum.")
 

@@ -13,7 +13,7 @@ _COLUMNS = 4
 _PANEL_INCHES = 3.3, 2.8
 
 
-def grid_options(options: Options, grid: Grid = ROOMS, *, report: Any = None) -> Figure:
+def grid_option_set(options: Options, grid: Grid = ROOMS, *, report: Any = None) -> Figure:
     """A panel for each option, with its arrows and its chance of stopping.
 
     Given a `report` from `hrljax.discovery.report`, a second panel shows where it runs.

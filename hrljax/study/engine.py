@@ -108,6 +108,8 @@ class Engine:
     def step(self, chunk: Chunk, width: int) -> Chunk:
         """Run a chunk's next segment, and measure it if that was the last or it has none."""
         job, began = self.jobs[int(chunk.settings[0])], time.perf_counter()
+        if not self._can_continue(chunk):
+            chunk = Chunk(chunk.settings, chunk.replicates)
         state, done, measures = chunk.state, chunk.done, {}
 
         def run(stage: str, state: list[np.ndarray], *shared: Any) -> Any:
@@ -118,9 +120,7 @@ class Engine:
 
         with self._settings(), blame(job.place, self.study):
             if self.segments:
-                length = dict(zip([0, *accumulate(self.segments)], self.segments, strict=False))[
-                    done
-                ]
+                length = self.segments[[0, *accumulate(self.segments)].index(done)]
                 state = run("advance", state or run("start", []), np.asarray(done), length)
                 done += length
             if done == sum(self.segments):
@@ -136,6 +136,12 @@ class Engine:
         share = warm.done / sum(self.segments) if self.segments else 1
         memory = max(m.memory for key, m in self._mapped.items() if key[0] == first_setting)
         return Rehearsal(width, max(cold.seconds - warm.seconds, 0), warm.seconds / share, memory)
+
+    def _can_continue(self, chunk: Chunk) -> bool:
+        """Whether a checkpoint has this program's shapes. Edited code may have changed them."""
+        _, shapes, _ = self.shapes[int(chunk.settings[0])]
+        saved = [(leaf.shape[2:], leaf.dtype) for leaf in chunk.state]
+        return saved == [(shape.shape, shape.dtype) for shape in shapes]
 
     def _by_setting(self, measures: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         """From `[replicate, world, learner, episodes]` to `[setting, episodes, replicate]`."""

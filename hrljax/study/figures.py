@@ -14,7 +14,7 @@ import xarray as xr
 from matplotlib.figure import Figure
 
 from hrljax import plots
-from hrljax.plots.style import describe, key_columns, note
+from hrljax.plots.style import describe, key_columns, literal, note
 from hrljax.study.compare import at_best, groups, tuned_keys, world_keys
 from hrljax.study.errors import StudyError, nearest
 from hrljax.study.files import write_atomically
@@ -48,7 +48,7 @@ def save_figures(
         "bounds": (list(_bound_panels(results, summary)), False),
     }
     written = []
-    with matplotlib.rc_context(plots.PAPER):
+    with matplotlib.rc_context(plots.STYLE):
         for name, (panels, share_y) in sheets.items():
             figure = _sheet(panels, results, share_y, name != "sweep") if panels else None
             for suffix in formats if figure else ():
@@ -69,11 +69,11 @@ def _sheet(panels: list[Panel], results: xr.Dataset, share_y: bool, banded: bool
         shared = figure.axes[0] if share_y and index else None
         ax = figure.add_subplot(rows, columns, index + 1, sharey=shared)
         draw(ax=ax)
-        ax.set_title(plots.literal(title), wrap=True)
+        ax.set_title(literal(title), wrap=True)
         if share_y and index % columns:
             ax.set_ylabel("")
     if results.attrs.get("title"):
-        figure.suptitle(plots.literal(results.attrs["title"]), wrap=True)
+        figure.suptitle(literal(results.attrs["title"]), wrap=True)
     caption = f"Means of {results.sizes['replicate']:,} replicates"
     caption += ", with 95% bootstrap bands." if banded else "."
     if len(drawn) < len(panels):

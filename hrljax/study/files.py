@@ -7,6 +7,7 @@ import uuid
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 
@@ -51,6 +52,8 @@ def write_atomically(path: Path, content: bytes | memoryview) -> None:
 
 def check_version(path: Path, version: Any) -> None:
     """Refuse a file that a later release wrote."""
+    if not isinstance(version, Integral):
+        raise StudyError(f"{path}: format_version = {version!r} must be a whole number.")
     if int(version) > FORMAT_VERSION:
         raise StudyError(
             f"{path} has format version {version}, and this hrljax reads up to {FORMAT_VERSION}. "

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import equinox as eqx
@@ -17,6 +18,9 @@ from hrljax.study.grid import Grid, Variant
 from hrljax.study.kind import Learners, Measures, Trial, load_kind
 from hrljax.study.spec import Study
 from hrljax.study.worlds import Problem, Recipe, build_worlds, stream
+
+# Whatever JAX's default is set to: the others give draws that depend on the chunk.
+GENERATOR = "threefry2x32"
 
 
 class Program(eqx.Module):
@@ -75,9 +79,8 @@ def _plain(state: Any) -> list[Array]:
 def _restored(program: Program, trial: Trial, leaves: list[Array]) -> Any:
     shapes, structure = jax.tree.flatten(jax.eval_shape(lambda: program.kind.start(trial)))
     pairs = zip(leaves, shapes, strict=True)
-    return jax.tree.unflatten(
-        structure, [jax.random.wrap_key_data(x) if is_key(s) else x for x, s in pairs]
-    )
+    wrap = partial(jax.random.wrap_key_data, impl=GENERATOR)
+    return jax.tree.unflatten(structure, [wrap(x) if is_key(s) else x for x, s in pairs])
 
 
 @dataclass(frozen=True)
@@ -100,7 +103,7 @@ def build_learners(study: Study, grid: Grid) -> list[Any]:
 
 def build_jobs(study: Study, grid: Grid) -> list[Job]:
     """Build and check every part of a study, and sort its settings into jobs."""
-    kind, root = load_kind(study.kind), jax.random.key(np.uint32(study.seed))
+    kind, root = load_kind(study.kind), jax.random.key(np.uint32(study.seed), impl=GENERATOR)
     learners = build_learners(study, grid)
     worlds = build_worlds(study, grid.worlds, jax.random.fold_in(root, 0))
     order, sorted_learners = [], []

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
 from hrljax.study.errors import StudyError, nearest
+from hrljax.study.files import check_version
 from hrljax.study.names import KINDS
 
 BUILTIN = Path(__file__).parent / "builtin"
@@ -90,6 +91,7 @@ def load_study(source: "str | Path | Study", overrides: Iterable[str] = ()) -> S
     else:
         path = locate(source)
         document, folder, place = _read(path), path.resolve().parent, str(source)
+        check_version(path, document.pop("format_version", 1))
     for override in overrides:
         _override(document, override)
     if "folder" in document:

@@ -14,6 +14,7 @@ from pathlib import Path
 import numpy as np
 from filelock import FileLock, Timeout
 
+from hrljax import __version__
 from hrljax.study.errors import StudyError
 from hrljax.study.files import DamagedFileError, read_arrays, write_arrays, writing
 from hrljax.study.manifest import MANIFEST, Manifest
@@ -66,6 +67,7 @@ class Store:
     def save(self, chunk: Chunk) -> None:
         """Save a finished chunk or a checkpoint, then drop the checkpoints that it outdates."""
         header = {"study": self.manifest.fingerprint, "done": chunk.done, "seconds": chunk.seconds}
+        header["release"] = __version__
         arrays = {"settings": chunk.settings, "replicates": chunk.replicates}
         arrays |= {f"measure.{name}": values for name, values in chunk.measures.items()}
         arrays |= {f"state.{index}": leaf for index, leaf in enumerate(chunk.state)}
@@ -104,6 +106,9 @@ class Store:
         if header["study"] != self.manifest.fingerprint:
             raise StudyError(f"{path} belongs to a different study. Move it out of the folder.")
         settings, replicates = arrays.pop("settings"), arrays.pop("replicates")
+        if "state.0" in arrays and header["release"] != __version__:
+            # A learner's state is private, so another release may mean something else by it.
+            return Chunk(settings, replicates)
         state = [leaf for name, leaf in arrays.items() if name.startswith("state.")]
         measures = {
             name.removeprefix("measure."): values

@@ -3,6 +3,7 @@
 import errno
 import json
 import os
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -139,6 +140,23 @@ def test_segments_resume_from_their_checkpoint(tmp_path, whole, steps, monkeypat
     assert not Store.open(tmp_path).paths(CHECKPOINTS)
 
 
+@pytest.mark.parametrize("change", ["release", "shapes"])
+def test_a_checkpoint_of_other_code_is_begun_again(tmp_path, whole, monkeypatch, change):
+    with monkeypatch.context() as patch:
+        fill_disk_after(patch, 2)
+        with pytest.raises(StudyError, match="No space left"):
+            run(tmp_path, chunk=6, kind="toy")
+    store = Store.open(tmp_path)
+    (chunk,) = store.chunks(CHECKPOINTS)
+    state = [np.zeros_like(leaf) for leaf in chunk.state]
+    with monkeypatch.context() as patch:
+        if change == "release":
+            patch.setattr("hrljax.study.store.__version__", "0.0.1")
+        store.save(replace(chunk, state=state if change == "release" else state[1:]))
+    assert_matches(run(tmp_path, chunk=6, kind="toy"), whole)
+    assert not store.paths(CHECKPOINTS)
+
+
 def test_a_folder_in_use_is_refused_but_other_shards_may_share_it(tmp_path):
     with locked(tmp_path, "run-1-of-2"):
         with pytest.raises(StudyError, match="Another process"):
@@ -169,6 +187,9 @@ def test_files_of_a_newer_format_are_refused_with_the_cure(tmp_path, monkeypatch
     for attempt in (lambda: run(tmp_path), lambda: load_results(tmp_path / "results.nc")):
         with pytest.raises(StudyError, match=r"version 99.*Upgrade"):
             attempt()
+    (tmp_path / "new.toml").write_text(f"format_version = 2\nnew_key = 1{toy.TEXT}")
+    with pytest.raises(StudyError, match=r"new.toml has format version 2.*Upgrade"):
+        hj.run_study(tmp_path / "new.toml")
     store = Store.open(tmp_path)
     monkeypatch.setattr(files, "FORMAT_VERSION", 0)
     for attempt in (store.finished, lambda: Store.open(tmp_path)):
