@@ -1,4 +1,4 @@
-"""`python -m benchmarks.scale [growth | overhead | waiting [STUDY...]]`: what the study runner costs.
+"""`python -m benchmarks.scale [growth | overhead | waiting [STUDY...]]`: what a study costs.
 
 `growth` runs the command line on 1e5 and on 1e6 replicates of a small random problem, each in a
 new process with an empty compilation cache, and gives their times and peak memory. `overhead`
