@@ -33,6 +33,7 @@ from .io import from_mdptoolbox as from_mdptoolbox
 from .io import from_quantecon as from_quantecon
 from .io import from_scipy as from_scipy
 from .io import load as load
+from .io import read_log as read_log
 from .io import save as save
 from .io import to_gymnasium as to_gymnasium
 from .planning import evaluate as evaluate
@@ -46,4 +47,3 @@ from .study import Study as Study
 from .study import run_study as run_study
 
 __version__: str
-from .io import read_log as read_log

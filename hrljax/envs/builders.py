@@ -12,6 +12,7 @@ from hrljax.core import MDP, Options, checks
 from hrljax.core.arrays import greedy, is_concrete
 from hrljax.core.checks import Table
 from hrljax.core.compatibility import check_single
+from hrljax.envs.arguments import switch
 from hrljax.envs.noise import noisy, noisy_allowed
 
 
@@ -43,9 +44,8 @@ def repeat_options(
     repeated = _read_actions(mdp, actions, option=None)
     possible = checks.as_table("allowed", mdp.allowed)[:, repeated]
     policy = noisy_allowed(mdp, np.broadcast_to(repeated, possible.shape), option_noise)
-    starts = (
-        np.arange(mdp.horizon) % duration == 0 if aligned and duration > 1 else np.ones(1, bool)
-    )
+    steps = mdp.horizon if switch("aligned", aligned) and duration > 1 else 1
+    starts = np.arange(steps) % duration == 0
     initiation = starts[:, None, None] & possible[None]
     return Options(policy, ~possible, initiation=initiation, max_duration=duration)
 

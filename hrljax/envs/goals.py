@@ -7,6 +7,7 @@ import numpy as np
 from jax import Array
 
 from hrljax.core import MDP, Options, checks
+from hrljax.envs.arguments import switch
 from hrljax.envs.rooms import ROOMS, four_rooms
 
 _TRAINING_GOALS = 80
@@ -19,7 +20,7 @@ def room_family(
 
     `seed` decides how the 104 cells are divided between the two.
     """
-    goals = _goals(seed, held_out)
+    goals = _goals(seed, switch("held_out", held_out))
     return [four_rooms(horizon, slip, goal=goal, start="uniform")[0] for goal in goals]
 
 

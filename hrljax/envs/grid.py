@@ -15,7 +15,8 @@ class Grid:
     """A walled map whose open cells are the states, numbered row by row.
 
     Args:
-        layout: one line of text per row, with `#` for a wall.
+        layout: one line of text per row, with `#` for a wall. Any other character is an open
+            cell, so spaces that indent the text are cells too.
 
     Attributes:
         walls: `[rows, columns]` truth values.

@@ -1,4 +1,4 @@
-"""Chances that a problem takes as arguments, and the action laws made with them."""
+"""The action laws of options that sometimes act at random."""
 
 from typing import Any
 
@@ -6,13 +6,7 @@ import numpy as np
 
 from hrljax.core import MDP, checks
 from hrljax.core.checks import Table
-
-
-def parameter(name: str, value: Any, low: float = 0, high: float = 1) -> Table:
-    """Read one number, which stays in NumPy unless it is traced."""
-    table = checks.shaped(name, value) * 1.0
-    ok = (table >= low) & (table <= high)
-    return checks.checked(name, (), ok, table, f"is {{}}, but must lie in [{low:g}, {high:g}]")
+from hrljax.envs.arguments import parameter
 
 
 def noisy(actions: Table, num_actions: int, option_noise: Any = 0) -> Table:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hrljax.core import MDP, Options, OutcomeReward, Policy, Sparse
+from hrljax.envs.arguments import switch
 from hrljax.envs.grid import toward
 from hrljax.envs.noise import noisy
 from hrljax.io.extras import MissingExtraError
@@ -30,6 +31,7 @@ def taxi(horizon: int = 25, rainy: bool = True, option_noise: Any = 0) -> tuple[
         rainy: whether a move goes sideways one time in five.
         option_noise: the chance that an option takes a uniform action instead of its own.
     """
+    rainy = switch("rainy", rainy)
     mdp = from_gymnasium(import_gymnasium().make("Taxi-v4", is_rainy=rainy), horizon=horizon)
     actions, stop = _landmark_options()
     limits = [None] * 4 + [1, 1]

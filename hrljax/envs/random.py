@@ -10,7 +10,8 @@ from jax import Array
 
 from hrljax.core import MDP, Bernoulli, Options, Sparse, checks
 from hrljax.core.memory import require_memory
-from hrljax.envs.noise import noisy, parameter
+from hrljax.envs.arguments import parameter, switch
+from hrljax.envs.noise import noisy
 from hrljax.sampling.draws import threefry
 from hrljax.sampling.episodes import seed_words
 
@@ -85,7 +86,7 @@ def _sizes(states: int, actions: int, horizon: int, stationary: bool, outcomes: 
     """The shape of the transition's probabilities."""
     sizes = {"horizon": horizon, "states": states, "actions": actions, "outcomes": outcomes}
     steps, *others = (checks.whole_number(name, size) for name, size in sizes.items())
-    shape = (1 if stationary else steps, *others)
+    shape = (1 if switch("stationary", stationary) else steps, *others)
     # The bits, the probabilities, and the copies that checking them makes.
     size = 4 * math.prod(shape) * checks.float_type().itemsize
     cure = "use fewer states, stationary=True, or random_garnet with a small branching"
@@ -102,7 +103,7 @@ def _problem(
 ) -> tuple[MDP, Options]:
     transition, mean, option_actions = tables
     _, states, actions = mean.shape
-    reward = Bernoulli(mean) if bernoulli else mean
+    reward = Bernoulli(mean) if switch("bernoulli", bernoulli) else mean
     mdp = MDP(transition, reward, np.full(states, 1 / states), horizon, reward_range=(0, 1))
     stop = 1 / parameter("mean_duration", mean_duration, 1, np.inf)
     policy = noisy(checks.as_table("actions", option_actions), actions, option_noise)

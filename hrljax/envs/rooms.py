@@ -7,8 +7,9 @@ import numpy as np
 
 from hrljax.core import MDP, Options, OutcomeReward, Sparse, checks
 from hrljax.core.checks import Table
+from hrljax.envs.arguments import parameter
 from hrljax.envs.grid import Grid, toward
-from hrljax.envs.noise import noisy, parameter
+from hrljax.envs.noise import noisy
 
 ROOMS = Grid("""\
 #############

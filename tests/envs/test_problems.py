@@ -123,6 +123,8 @@ def test_icu_sepsis():
         (lambda: hj.envs.four_rooms(goal=104), "goal is 104"),
         (lambda: hj.envs.four_rooms(start="random"), "start is 'random'"),
         (lambda: hj.envs.Grid("###\n# \n###"), r"equally long, but have \[2, 3\]"),
+        (lambda: hj.envs.taxi(rainy="no"), "rainy is 'no', but must be true or false"),
+        (lambda: hj.envs.random_dense(None, stationary="False"), "stationary is 'False'"),
         (lambda: hj.envs.river(states=1), "states is 1"),
         (lambda: hj.envs.river(duration=0), "duration is 0"),
         (lambda: hj.envs.sepsis_expert(*hj.envs.river()), "only in icu_sepsis"),
