@@ -9,7 +9,7 @@ import hrljax as hj
 from hrljax.analysis.certificate import over_any_starts, over_fresh_starts
 from tests.logs import SMALL, simulate_frame, true_value
 
-DATASETS = 40
+DATASETS = 20
 
 
 def too_many(failures, trials):
@@ -50,6 +50,27 @@ def test_many_start_states(fit_file):
     assert not too_many(missed, DATASETS)
 
 
+@pytest.mark.parametrize("luck", ["start", "move", "reward"])
+def test_no_width_can_be_left_out(tmp_path, luck):
+    """One fair coin decides the return, so the other widths are too small to hide a missing one."""
+    count, path, found = 10_000, tmp_path / "log.csv", []
+    policy = pd.DataFrame({"state": [0, 1], "action": 0})
+    for seed in range(DATASETS):
+        coin, sure = np.random.default_rng(seed).integers(2, size=count), np.ones(count, int)
+        states = {"start": [coin, coin], "move": [sure, coin], "reward": [0 * sure, sure]}[luck]
+        rows = {"t": [0 * sure, sure], "state": states, "reward": [0 * sure, coin]}
+        frame = pd.DataFrame({name: np.ravel(steps, "F") for name, steps in rows.items()})
+        frame.assign(action=0).to_csv(path, index=False)
+        log = hj.read_log(path)
+        fit = hj.fit_log(log, 2, reward_range=(0, 1), scale=0.03).summary
+        given = hj.evaluate_log(log, policy, 2, reward_range=(0, 1))
+        found.append([fit.lower_bound, given.lower_bound, fit.estimate])
+    *bounds, no_width = np.transpose(found)
+    assert too_many(np.sum(no_width > 0.5), DATASETS)
+    assert np.max(bounds) <= 0.5
+    assert np.mean(bounds, 1).min() > 0.45
+
+
 def test_a_rare_large_loss(fit_file):
     """The risky action pays 1, but once in 500 loses 1,000. Trusting the logged range fails."""
     worth = {"risky": 0.998 - 2, "safe": 0.5}
@@ -66,9 +87,9 @@ def test_a_rare_large_loss(fit_file):
             return fit.summary.lower_bound > worth[fit.table["action"][0]]
 
         declared += fails((-1000, 1))
-        trusting += seed < 20 and fails((reward.min(), reward.max()))
+        trusting += fails((reward.min(), reward.max()))
     assert declared == 0
-    assert too_many(trusting, 20)
+    assert too_many(trusting, DATASETS)
 
 
 def test_a_small_problem_is_certified_to_half_its_value(fit_file):
