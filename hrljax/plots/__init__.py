@@ -1,6 +1,6 @@
 """Figures of arrays and of result tables. Each function takes and returns matplotlib axes."""
 
-from hrljax.plots.curves import bound_curves, learning_curves, regret_curves
+from hrljax.plots.curves import bound_curves, learning_curves, regret_curves, sweep_curves
 from hrljax.plots.grids import grid_option, grid_policy, grid_values
 from hrljax.plots.heat import heat_map
 from hrljax.plots.option_sets import grid_option_set
@@ -16,4 +16,5 @@ __all__ = [
     "heat_map",
     "learning_curves",
     "regret_curves",
+    "sweep_curves",
 ]

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
+from hrljax.plots.legends import add_legend
 from hrljax.plots.style import (
     COLOURS,
     DASHES,
@@ -22,17 +23,51 @@ from hrljax.plots.style import (
     key_columns,
     literal,
     note,
+    shown,
 )
 
-RATE_CAVEAT = "rates hide constants\nand logarithms"
+_MOST_TICKS, _LETTERS_ON_AXIS = 7, 36
+_LOG_RATIO = 10  # a sweep that spans this much gets a log axis
 
 
 def learning_curves(table: pd.DataFrame, ax: Axes | None = None, *, log: bool = False) -> Axes:
     """One curve for each setting, with its confidence band. `log` makes the y axis logarithmic."""
     ax = axes_or_new(ax)
-    for label, rows, style in _series(table):
+    for label, rows, style in _series(table, key_columns(table)):
         _curve(ax, rows, label, log, **style)
+    _x_axis(ax, table["episodes"])
     return _finish(ax, table, log)
+
+
+def sweep_curves(table: pd.DataFrame, x: str, ax: Axes | None = None) -> Axes:
+    """The mean against a swept key or the `learner`, with a curve for each other setting and size.
+
+    A key that is text gets points with error bars.
+    """
+    if x not in table:
+        raise ValueError(f"the table has no column {x!r}, only {', '.join(table.columns)}")
+    ax, table = axes_or_new(ax), table[table[x].notna() & (table[x] != "")]
+    keys = [key for key in key_columns(table) if key != x]
+    series = list(_series(table, keys + ["episodes"] * (table["episodes"].nunique() > 1)))
+    if table[x].dtype.kind in "iuf":
+        for label, rows, style in series:
+            _curve(ax, rows, label, False, x, **style)
+        least = table[x][table[x] > 0].min()
+        wide = table[x].min() >= 0 and table[x].max() >= _LOG_RATIO * least
+        _x_axis(ax, table[x], log=wide and table[x].min() > 0)
+        if wide and table[x].min() == 0:
+            ax.set_xscale("symlog", linthresh=least)
+    else:
+        names = pd.Index(table[x].unique())
+        for index, (label, rows, style) in enumerate(series):
+            places = names.get_indexer(rows[x]) + 0.6 * ((index + 0.5) / len(series) - 0.5)
+            label = "" if x == "learner" and len(series) == 1 else label
+            _curve(ax, rows.assign(**{x: places}), label, False, x, **style | {"linestyle": "none"})
+        long = sum(len(str(name)) for name in names) > 40
+        tilt: dict[str, Any] = {"rotation": 30, "ha": "right"} if long else {}
+        ax.set_xticks(range(len(names)), map(literal, names), **tilt)
+        ax.set(xlabel=literal(x), xlim=(-0.5, len(names) - 0.5))
+    return _finish(ax, table, False)
 
 
 def regret_curves(
@@ -44,23 +79,17 @@ def regret_curves(
 ) -> Axes:
     """Cumulative regret with its bands and, on log axes, a guide line for each of `slopes`."""
     ax = axes_or_new(ax)
-    for label, rows, style in _series(table):
+    for label, rows, style in _series(table, key_columns(table)):
         _curve(ax, rows, label, log, **style)
     sizes = np.unique(table["episodes"]).astype(float)
     last = table.loc[(table["episodes"] == sizes[-1]) & (table["mean"] > 0), "mean"]
     for index, slope in enumerate(slopes if log and len(last) else ()):
         guide = last.min() / 2 * (sizes / sizes[-1]) ** slope
-        style = {
-            "color": "0.45",
-            "linestyle": DASHES[1 + index % 3],
-            "linewidth": 1,
-        }
-        ax.plot(
-            sizes[len(sizes) // 2 :], guide[len(sizes) // 2 :], label=f"slope {slope:.2g}", **style
-        )
-    _finish(ax, table, log)
-    ax.set_xscale("log" if log else "linear")
-    return ax
+        style = {"color": "0.45", "linestyle": DASHES[1 + index % 3], "linewidth": 1}
+        half = slice((len(sizes) - 1) // 2, None)
+        ax.plot(sizes[half], guide[half], label=f"slope {slope:.2g}", **style)
+    _x_axis(ax, table["episodes"], log)
+    return _finish(ax, table, log)
 
 
 def bound_curves(
@@ -83,12 +112,16 @@ def bound_curves(
         if not np.isfinite(table["mean"]).any():
             name = f"{name}: {'undefined' if table['mean'].isna().all() else 'infinite'}"
         _curve(ax, table, name, log, color=COLOURS[index % 6], linestyle=dashes)
-    return _finish(ax, measured, log, RATE_CAVEAT if rates else None)
+    if rates:
+        note(ax, "Rates hide constants and logarithms.")
+    _x_axis(ax, measured["episodes"])
+    return _finish(ax, measured, log)
 
 
-def _series(table: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame, dict[str, Any]]]:
+def _series(
+    table: pd.DataFrame, keys: list[str]
+) -> Iterator[tuple[str, pd.DataFrame, dict[str, Any]]]:
     """Colour follows the first key that varies, and dashes the others."""
-    keys = key_columns(table)
     if not keys:
         label = str(table["learner"].iloc[0]) if "learner" in table else ""
         yield label, table, {"color": COLOURS[0], "marker": MARKERS[0]}
@@ -109,40 +142,52 @@ def _series(table: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame, dict[str, 
             yield describe(rows.iloc[0], keys), rows, style
 
 
-def _curve(ax: Axes, rows: pd.DataFrame, label: str, log: bool, **style: Any) -> None:
-    rows = rows.sort_values("episodes")
-    sizes, mean = rows["episodes"].to_numpy(float), rows["mean"].to_numpy(float)
+def _curve(
+    ax: Axes, rows: pd.DataFrame, label: str, log: bool, x: str = "episodes", **style: Any
+) -> None:
+    rows = rows.sort_values(x)
+    places, mean = rows[x].to_numpy(float), rows["mean"].to_numpy(float)
     drawn = np.isfinite(mean) & ((mean > 0) | (not log))
     marks: dict[str, Any] = {
         "markersize": 3.5,
-        "markevery": max(len(sizes) // 10, 1),
+        "markevery": max(len(places) // 10, 1) if drawn.all() else 1,
         "linewidth": 1.4,
     }
-    ax.plot(sizes, np.where(drawn, mean, np.nan), label=literal(label), **marks, **style)
+    ax.plot(places, np.where(drawn, mean, np.nan), label=literal(label), **marks, **style)
     if "low" in rows and "high" in rows:
         low, high = (rows[end].to_numpy(float) for end in ("low", "high"))
-        low = np.maximum(low, mean / 100) if log else low  # a log axis has no room for 0
-        banded = drawn & np.isfinite(low) & np.isfinite(high)
-        ax.fill_between(sizes, low, high, banded, color=style["color"], alpha=0.2, linewidth=0)
+        known = drawn & np.isfinite(low) & np.isfinite(high)
+        # A band needs a neighbour, so a point without one gets a bar.
+        neighbours = np.convolve(known, [1, 0, 1])[1:-1] * (style.get("linestyle") != "none")
+        banded, alone = known & (neighbours > 0), known & (neighbours == 0)
+        ax.fill_between(places, low, high, banded, color=style["color"], alpha=0.2, linewidth=0)
+        if alone.any():
+            ax.vlines(places[alone], low[alone], high[alone], style["color"], linewidth=1)
 
 
-def _finish(ax: Axes, table: pd.DataFrame, log: bool, heading: str | None = None) -> Axes:
-    ax.set(xscale="log", xlabel="episodes", ylabel=literal(table.attrs.get("long_name", "mean")))
+def _x_axis(ax: Axes, values: pd.Series, log: bool = True) -> None:
+    """A few well-spaced values are labelled themselves, as powers of ten may miss them all."""
+    ax.set(xscale="log" if log else "linear", xlabel=literal(values.name))
+    places = np.unique(values)
+    if log and len(places) <= _MOST_TICKS and places[-1] < 10**6:
+        gaps = np.diff(np.log(places))
+        labels = [shown(place) for place in places]
+        if (gaps * _LETTERS_ON_AXIS >= gaps.sum() * (max(map(len, labels)) + 1)).all():
+            ax.set_xticks(places, labels)
+            ax.set_xticks([], minor=True)
+
+
+def _finish(ax: Axes, table: pd.DataFrame, log: bool) -> Axes:
+    ax.set_ylabel(literal(table.attrs.get("long_name", "mean")))
     if log and any((np.asarray(line.get_ydata()) > 0).any() for line in ax.lines):
         ax.set_yscale("log")
     ax.grid(color="0.9", linewidth=0.6)
     ax.set_axisbelow(True)
     ax.spines[["top", "right"]].set_visible(False)
-    # Named outright, because matplotlib's own search skips a label that starts with `_`.
-    lines = [line for line in ax.lines if not str(line.get_label()).startswith("_child")]
-    if lines:
-        labels = [str(line.get_label()) for line in lines]
-        look: dict[str, Any] = {"title": heading, "edgecolor": "none", "alignment": "left"}
-        legend = ax.legend(lines, labels, ncols=1 + len(lines) // 10, **look)
-        legend.set_zorder(0.9)  # over the grid and under the data, so that it hides nothing
+    add_legend(ax)
     if "failed" in table and (failed := table["failed"].max()):
         fate = "points omitted" if table["mean"].isna().any() else "left out of the means"
-        note(ax, f"NaN in up to {failed:,} of the replicates: {fate}")
+        note(ax, f"NaN in up to {failed:,} of the replicates: {fate}.")
     if log and (table["mean"] <= 0).any():
-        note(ax, "means of 0 or less are off the log axis")
+        note(ax, "Means of 0 or less are off the log axis.")
     return ax

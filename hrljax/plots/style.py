@@ -13,6 +13,7 @@ SEQUENTIAL = "viridis"
 # Shapes repeat what colours say.
 MARKERS = ("o", "s", "^", "D", "v", "P", "X", "<")
 DASHES = ("-", "--", ":", "-.")
+NOTE = "note"  # the id of a caveat, by which a sheet of panels gathers them into its caption
 
 # Settings for `matplotlib.rc_context`. Journals refuse the default Type 3 fonts.
 STYLE: dict[Any, Any] = {
@@ -65,20 +66,11 @@ def axes_or_new(ax: Axes | None) -> Axes:
         return ax
     import matplotlib.pyplot as plt  # it picks a window system, which a cluster does not have
 
-    return plt.subplots(figsize=(4.2, 3.2), layout="constrained")[1]
+    return plt.subplots(figsize=(5.4, 3.4), layout="constrained")[1]
 
 
 def note(ax: Axes, text: str) -> None:
-    """A caveat in the corner of a panel, below any earlier one."""
-    earlier = sum(item.get_gid() == "note" for item in ax.texts)
-    ax.annotate(
-        literal(text),
-        (0, 0),
-        (4, 4 + 10 * earlier),
-        "axes fraction",
-        "offset points",
-        fontsize=7,
-        color="0.25",
-        gid="note",
-        bbox={"facecolor": "white", "alpha": 0.8, "linewidth": 0, "pad": 1},
-    )
+    """A caveat under the axis label, below any earlier one."""
+    above = [item for item in ax.texts if item.get_gid() == NOTE] or [ax.xaxis.label]
+    look: dict[str, Any] = {"ha": "center", "va": "top", "fontsize": 7, "color": "0.35"}
+    ax.annotate(literal(text), (0.5, 0), (0, -2), above[-1], "offset points", gid=NOTE, **look)

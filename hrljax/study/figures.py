@@ -1,7 +1,6 @@
-"""Choosing and laying out the figures of a study's report."""
+"""Choosing the panels for the figures of a study's report."""
 
 import io
-import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
@@ -11,21 +10,18 @@ import matplotlib
 import numpy as np
 import pandas as pd
 import xarray as xr
-from matplotlib.figure import Figure
 
 from hrljax import plots
-from hrljax.plots.style import describe, key_columns, literal, note
+from hrljax.plots.style import describe, key_columns, note, shown
 from hrljax.study.compare import at_best, groups, tuned_keys, world_keys
 from hrljax.study.errors import StudyError, nearest
 from hrljax.study.files import write_atomically
-from hrljax.study.statistics import bounds, headline, pick, rises, settings_table, summarise
+from hrljax.study.sheets import Panel, lay_out, spread
+from hrljax.study.statistics import headline, pick, rises, settings_table, summarise, with_role
 
 FORMATS = ("png", "pdf", "svg")
-MOST_CURVES, MOST_PANELS = 8, 12
-PANEL_INCHES = 3.4, 2.9
-
-# A title, and what draws on the panel's axes when called with `ax=`.
-Panel = tuple[str, Callable[..., Any]]
+MOST_CURVES = 8
+_THEORY = "lower", "upper", "rate"
 
 
 def save_figures(
@@ -43,49 +39,31 @@ def save_figures(
     summary = partial(summarise, quantiles=(), drop_failed=drop_failed)
     table = summary(results, variable)
     sheets = {
-        "figure": (list(_curve_panels(results, variable, table, summary)), True),
-        "sweep": (list(_sweep_panels(table)), False),
-        "bounds": (list(_bound_panels(results, summary)), False),
+        "figure": [list(_curve_panels(results, variable, table, summary))],
+        "sweep": [list(_sweep_panels(table))],
+        "bounds": [list(_bound_panels(results, of, summary)) for of in _bounded(results)],
     }
     written = []
     with matplotlib.rc_context(plots.STYLE):
-        for name, (panels, share_y) in sheets.items():
-            figure = _sheet(panels, results, share_y, name != "sweep") if panels else None
-            for suffix in formats if figure else ():
+        for name, sections in sheets.items():
+            if not any(sections):
+                continue
+            figure = lay_out(sections, results.attrs.get("title", ""), results.sizes["replicate"])
+            for suffix in formats:
                 content = io.BytesIO()
-                figure.savefig(content, format=suffix)  # type: ignore[union-attr]
+                figure.savefig(content, format=suffix)
                 written.append(folder / f"{name}.{suffix}")
                 write_atomically(written[-1], content.getbuffer())
     return written
-
-
-def _sheet(panels: list[Panel], results: xr.Dataset, share_y: bool, banded: bool) -> Figure:
-    drawn = [panels[index] for index in _spread(len(panels), MOST_PANELS)]
-    columns = 2 if len(drawn) == 4 else min(len(drawn), 3)
-    rows = math.ceil(len(drawn) / columns)
-    width = max(columns * (PANEL_INCHES[0] + 0.5 * (not banded)), 5)
-    figure = Figure(figsize=(width, rows * PANEL_INCHES[1] + 0.6), layout="constrained")
-    for index, (title, draw) in enumerate(drawn):
-        shared = figure.axes[0] if share_y and index else None
-        ax = figure.add_subplot(rows, columns, index + 1, sharey=shared)
-        draw(ax=ax)
-        ax.set_title(literal(title), wrap=True)
-        if share_y and index % columns:
-            ax.set_ylabel("")
-    if results.attrs.get("title"):
-        figure.suptitle(literal(results.attrs["title"]), wrap=True)
-    caption = f"Means of {results.sizes['replicate']:,} replicates"
-    caption += ", with 95% bootstrap bands." if banded else "."
-    if len(drawn) < len(panels):
-        caption += f" {len(drawn)} of {len(panels)} panels are shown."
-    figure.supxlabel(caption, fontsize=8, color="0.35")
-    return figure
 
 
 def _curve_panels(
     results: xr.Dataset, variable: str, table: pd.DataFrame, summary: Callable[..., pd.DataFrame]
 ) -> Iterator[Panel]:
     """Few curves share a panel. Else a panel holds a learner's sweep, or all at their best."""
+    if results.sizes["episodes"] == 1:
+        yield from _one_size_panels(table)
+        return
     # A power law over many decades shows only on a log axis.
     positive = table.loc[table["mean"] > 0, ["mean", "episodes"]]
     log = (positive.max() > 1000 * positive.min()).all() and not rises(results[variable])
@@ -108,17 +86,37 @@ def _curve_panels(
         yield "", partial(_thinned, curves, table)
 
 
+def _one_size_panels(table: pd.DataFrame) -> Iterator[Panel]:
+    """With no curve over episodes to draw, the key with most values takes their place."""
+    for x, rows in table.groupby(_widest_keys(table), sort=False):
+        others = [key for key in key_columns(rows) if key != x]
+        for title, panel in _split(rows, others[1:]):
+            size = f"{shown(table['episodes'].iloc[0])} episodes"
+            curves = partial(plots.sweep_curves, x=str(x))
+            yield f"{title}\n{size}".strip(), partial(_thinned, curves, panel, keys=others[:1])
+
+
+def _widest_keys(table: pd.DataFrame) -> pd.Series:
+    """For each row, the key with most values among those that it has, or else `learner`."""
+    keys = [key for key in key_columns(table) if key != "learner"] or ["learner"]
+    present = table[keys].notna() & (table[keys] != "")
+    widest = (present * table[keys].nunique()).idxmax(axis=1)
+    return widest.where(present.any(axis=1), "learner")
+
+
 def _held_out(curves: Callable[..., Any], table: pd.DataFrame, ax: Any) -> None:
     _thinned(curves, table, ax)
     ax.set_xlabel(f"episodes (scored on {table['replicates'].iloc[0]:,} held-out replicates)")
 
 
-def _thinned(curves: Callable[..., Any], table: pd.DataFrame, ax: Any) -> None:
-    every = groups(table, key_columns(table))
-    kept = [every[index] for index in _spread(len(every), MOST_CURVES)]
+def _thinned(
+    curves: Callable[..., Any], table: pd.DataFrame, ax: Any, keys: list[str] | None = None
+) -> None:
+    every = groups(table, key_columns(table) if keys is None else keys)
+    kept = [every[index] for index in spread(len(every), MOST_CURVES)]
     curves(table.iloc[np.concatenate(kept)], ax=ax)
     if len(kept) < len(every):
-        note(ax, f"{len(kept)} of {len(every)} settings")
+        note(ax, f"{len(kept)} of {len(every)} settings are shown.")
 
 
 def _sweep_panels(table: pd.DataFrame) -> Iterator[Panel]:
@@ -130,28 +128,34 @@ def _sweep_panels(table: pd.DataFrame) -> Iterator[Panel]:
         return
     x = axes[1] if len(axes) > 1 and table["episodes"].nunique() == 1 else "episodes"
     table = table.dropna(subset=[axes[0], x])
+    if table[x].nunique() < 2:
+        return
     finite = table.loc[np.isfinite(table["mean"]), "mean"]
     limits = (finite.min(), finite.max()) if len(finite) else None
     for title, rows in _split(table, [key for key in keys if key not in (axes[0], x)]):
         yield title, partial(plots.heat_map, rows, axes[0], x, limits=limits)
 
 
-def _bound_panels(results: xr.Dataset, summary: Callable[..., pd.DataFrame]) -> Iterator[Panel]:
-    """For each setting, what theory says beside what was measured."""
-    theory = bounds(results, ("lower", "upper", "rate"))
+def _bounded(results: xr.Dataset) -> list[str]:
+    """The variables that theory speaks of. Those that should fall come first."""
+    names = dict.fromkeys(results[name].attrs["of"] for name in with_role(results, *_THEORY))
+    return sorted(names, key=lambda name: rises(results[name]))
+
+
+def _bound_panels(
+    results: xr.Dataset, target: str, summary: Callable[..., pd.DataFrame]
+) -> Iterator[Panel]:
+    """For each setting, what theory says of a variable beside what was measured."""
+    names = [name for name in with_role(results, *_THEORY) if results[name].attrs["of"] == target]
     settings = settings_table(results)
     keys = [key for key in settings if key == "learner" or settings[key].nunique(dropna=False) > 1]
-    for target in dict.fromkeys(results[name].attrs["of"] for name in theory):
-        names = [name for name in theory if results[name].attrs["of"] == target]
-        for index in range(len(settings)):
-            one = results.isel(setting=[index])
-            known = [name for name in names if not np.isnan(one[name].values).all()]
-            # An estimate that promises nothing is not theory, so alone it earns no panel.
-            if any(one[name].attrs["role"] != "lower" or _guaranteed(one, name) for name in known):
-                yield (
-                    describe(settings.iloc[index], keys),
-                    partial(_bounds, one, target, known, summary),
-                )
+    for index in range(len(settings)):
+        one = results.isel(setting=[index])
+        known = [name for name in names if not np.isnan(one[name].values).all()]
+        # An estimate that promises nothing is not theory, so alone it earns no panel.
+        if any(one[name].attrs["role"] != "lower" or _guaranteed(one, name) for name in known):
+            title = describe(settings.iloc[index], keys)
+            yield title, partial(_bounds, one, target, known, summary)
 
 
 def _guaranteed(results: xr.Dataset, bound: str) -> bool:
@@ -177,8 +181,3 @@ def _bounds(
 def _split(table: pd.DataFrame, keys: list[str]) -> Iterator[tuple[str, pd.DataFrame]]:
     for rows in groups(table, keys):
         yield describe(table.iloc[rows[0]], keys), table.iloc[rows]
-
-
-def _spread(count: int, most: int) -> np.ndarray:
-    """At most `most` of `count` positions, evenly spread, with the first and the last."""
-    return np.linspace(0, count - 1, min(count, most)).round().astype(int)

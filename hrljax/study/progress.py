@@ -28,7 +28,7 @@ def progress(done: float, total: float, quiet: bool) -> Iterator[Callable[[float
         def advance(amount: float) -> None:
             nonlocal done, printed
             done += amount
-            if time.monotonic() - printed >= PLAIN_LINE_SECONDS:
+            if done < total and time.monotonic() - printed >= PLAIN_LINE_SECONDS:
                 printed = time.monotonic()
                 line = f"{int(100 * done / total)}% done after {duration(printed - began)}"
                 print(line, file=sys.stderr, flush=True)

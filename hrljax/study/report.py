@@ -141,7 +141,7 @@ class Report:
 
     def _problems(self) -> str:
         """A row for each world, with the variables that describe it whatever the learner."""
-        names = statistics.bounds(self.results, ["problem"])
+        names = statistics.with_role(self.results, "problem")
         if not names:
             return ""
         keys, settings = world_keys(self.results), statistics.settings_table(self.results)

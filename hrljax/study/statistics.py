@@ -167,8 +167,13 @@ def coverage(results: xr.Dataset, bound: str = "estimate", *, level: float = 0.9
     return _by_size(array, [count(setting) for setting in range(len(truth))], level)
 
 
-def bounds(results: xr.Dataset, roles: Sequence[str] = ("lower", "upper")) -> list[str]:
+def bounds(results: xr.Dataset) -> list[str]:
     """The variables that bound another."""
+    return with_role(results, "lower", "upper")
+
+
+def with_role(results: xr.Dataset, *roles: str) -> list[str]:
+    """The variables that have one of these roles."""
     return [str(name) for name, array in results.items() if array.attrs.get("role") in roles]
 
 

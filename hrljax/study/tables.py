@@ -35,7 +35,7 @@ def readable(table: pd.DataFrame) -> pd.DataFrame:
     for members in groups(table, keys):
         first = table.iloc[members[0]]
         heads = (
-            [f"{size:,}" for size in table["episodes"].iloc[members]]
+            [_heading(size) for size in table["episodes"].iloc[members]]
             if "episodes" in table
             else [estimate]
         )
@@ -100,6 +100,12 @@ def plain_value(value: Any) -> str:
     return str(value)
 
 
+def _heading(size: int) -> str:
+    """`1,000`, and `2e6` for a round number of millions."""
+    digits = str(size).rstrip("0")
+    return f"{digits}e{len(str(size)) - 1}" if size >= 10**6 and len(digits) == 1 else f"{size:,}"
+
+
 def _cell(row: dict[Any, Any], estimate: str) -> str:
     middle, low, high = row[estimate], row["low"], row["high"]
     if not row["replicates"]:
@@ -131,6 +137,8 @@ def _plus_minus(mean: float, spread: float) -> str:
     """Rounded to the spread's first two digits, and to no more than the mean's first four."""
     if not math.isfinite(mean):
         return "NaN" if math.isnan(mean) else str(mean)
+    if mean == spread == 0:
+        return "0 ± 0"
     if abs(mean) >= 1e7 or (0 < abs(mean) < 1e-3 and not spread >= 1e-3):
         return f"{mean:.1e}" + (f" ± {spread:.0e}" if math.isfinite(spread) else "")
     places = 3 - math.floor(math.log10(max(abs(mean), 1e-3)))

@@ -50,6 +50,23 @@ def test_what_cannot_be_drawn_is_said(ax, table):
     assert "off the log axis" in notes
 
 
+def test_a_long_legend_lies_clear_of_the_axes(ax):
+    many = pd.DataFrame({"scale": np.repeat(range(4), 2), "episodes": [1, 2] * 4, "mean": 1.0})
+    plots.learning_curves(many, ax)
+    assert ax.get_legend().get_window_extent().x0 >= ax.get_window_extent().x1
+
+
+def test_sweep_curves_have_a_band_over_numbers_and_bars_over_text(ax, table):
+    assert plots.sweep_curves(table, "scale", ax) is ax
+    assert legend(ax) == ["episodes = 10", "episodes = 100"]
+    assert ax.lines[0].get_xydata().tolist() == [[0.1, 3], [1, 4]]
+    other = Figure().add_subplot()
+    plots.sweep_curves(table[::2].assign(learner=["$b", "a"], scale=1), "learner", other)
+    assert [label.get_text() for label in other.get_xticklabels()] == [r"\$b", "a"]
+    bars = np.array(other.collections[-1].get_segments())
+    assert bars.tolist() == [[[0, 3], [0, 6]], [[1, 2], [1, 5]]]
+
+
 def test_a_guide_line_has_its_slope(ax):
     sizes = np.array([1, 10, 100, 1000])
     plots.regret_curves(pd.DataFrame({"episodes": sizes, "mean": sizes}), ax, slopes=(2 / 3,))

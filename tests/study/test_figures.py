@@ -33,6 +33,12 @@ def test_a_wide_sweep_is_thinned_and_mapped(tmp_path):
     assert "scale" in shown["sweep"]
 
 
+def test_with_one_size_each_learner_is_drawn_against_its_own_key(tmp_path):
+    swept = {"scale": [1, 2, 3, np.nan, np.nan], "split": ["", "", "", "fold", "trim"]}
+    shown = texts(results_of(np.ones((5, 1, 2)), [10], list("aaabb"), **swept), tmp_path)
+    assert {"scale", "split", "fold", "a", "b", "10 episodes"} <= set(shown["figure"])
+
+
 def test_theory_is_drawn_and_says_what_it_promises(tmp_path):
     ones = np.ones((1, 2, 2))
     extra = {
