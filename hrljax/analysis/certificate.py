@@ -98,8 +98,8 @@ def _obstacle(problem: LogProblem, fresh: np.ndarray | None) -> str | None:
     log, horizon = problem.log, problem.task.horizon
     if not problem.declared:
         return (
-            "no --reward-range was declared, and the logged rewards cannot stand in for it, "
-            "because a rare loss may not have been seen yet"
+            "no --reward-range LOW HIGH was declared, and the logged rewards cannot stand in for "
+            "it, because a rare loss may not have been seen yet"
         )
     if not log.has_episodes and not problem.task.stationary:
         return "the rows were pooled, which is sound only if you can declare --stationary"

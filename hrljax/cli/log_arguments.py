@@ -23,7 +23,9 @@ class LogFile:
         list[str] | None,
         Option(
             metavar="ROLE=NAME",
-            help="Name a column, as in state=cluster, or rule one out with step=. May be repeated.",
+            help="Name a column, as in state=cluster, or rule one out with step=. May be repeated. "
+            "The roles are episode, step, state, action, reward, next_state, terminated, "
+            "truncated, done, option, utility and duration.",
         ),
     ] = None
     episodes: Annotated[

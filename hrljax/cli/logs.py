@@ -65,6 +65,11 @@ def fit(
     where = f"Wrote {out}" if out else "Pass -o FILE to write the policy"
     print(*report_lines(result.summary), "", sep="\n")
     print(f"{where}: {rows:,} rows, of which {weak:,} are unsupported. Steps count from 0.")
+    if weak and not result.summary.pooled:
+        print(
+            "An unsupported choice was never logged at that step and state. If the step does not "
+            "matter,\n--stationary lets all steps share their data."
+        )
 
 
 @with_groups

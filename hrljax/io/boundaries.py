@@ -31,19 +31,21 @@ class Ending(IntEnum):
     UNMARKED = 3  # the log does not say
 
 
-def choose_method(method: str, columns: Columns, name: str) -> str:
+def choose_method(method: str, columns: Columns, origin: Origin) -> str:
     """Check the user's way of finding episodes, or take the first that the columns allow."""
     possible = [method for method, (roles, _) in METHODS.items() if columns.keys() & set(roles)]
     if method == "auto" and not possible:
+        unused = ", ".join(map(repr, origin.ignored[:30]))
         raise ValueError(
-            f"{name} does not show what follows each row: it needs an episode, step, terminated or "
-            "next_state column, which --column episode=NAME and the like can name"
+            f"{origin.name} does not show what follows each row: it needs an episode, step, "
+            "terminated or next_state column, which --column episode=NAME and the like can name"
+            + (f" among {unused}" if unused else "")
         )
     if method != "auto" and method not in possible:
         role = METHODS[method][0][0]
         raise ValueError(
-            f"{name} has no {role} column, which --episodes {method} needs: name it with "
-            f"--column {role}=NAME"
+            f"{origin.name} has no {role} column, which --episodes {method} needs: name it "
+            f"with --column {role}=NAME"
         )
     return possible[0] if method == "auto" else method
 

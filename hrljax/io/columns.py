@@ -16,10 +16,12 @@ class Schema:
     Attributes:
         roles: for each role, the kind of its cells and its other usual names.
         required: groups of roles, of which the table needs one each.
+        has_flag: whether `--column` applies to this kind of table.
     """
 
     roles: Mapping[str, tuple[Kind, str]]
     required: Sequence[tuple[str, ...]]
+    has_flag: bool = True
 
     def candidates(self, header: Sequence[Any], chosen: Mapping[str, str]) -> dict[str, list[int]]:
         """The columns that could play each role. The user's choice, then its own name, wins."""
@@ -50,16 +52,17 @@ class Schema:
             if name and role not in found:
                 raise ValueError(f"{where}: there is no column {name!r} for {role} among {listed}")
         if missing := self.missing(found):
+            flags = " ".join(f"--column {role}=NAME" for role in missing)
+            cure = f"say which with {flags}" if self.has_flag else "rename the columns"
             raise ValueError(
-                f"{where}: there is no {' or '.join(missing)} column among {listed}: name it with "
-                f"--column {missing[0]}=NAME"
+                f"{where}: there is no {' or '.join(missing)} column among {listed}: {cure}"
             )
         for role, places in found.items():
             if len(places) > 1:
                 first, second = (f"column {i + 1} ({header[i]!r})" for i in places[:2])
+                cure = f"choose with --column {role}=NAME, or " if self.has_flag else ""
                 raise ValueError(
-                    f"{where}: both {first} and {second} could be the {role}: choose with "
-                    f"--column {role}=NAME, or rename one"
+                    f"{where}: both {first} and {second} could be the {role}: {cure}rename one"
                 )
         return {role: places[0] for role, places in found.items()}
 
@@ -115,4 +118,5 @@ POLICY = Schema(
         "probability": ("number", "probabilities prob"),
     },
     required=[("state",), ("action", "option")],
+    has_flag=False,
 )

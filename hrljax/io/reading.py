@@ -61,7 +61,7 @@ def read_log(
     has_options = _settle_roles(table, episodes, notes)
     origin = table.origin
     rows, states, actions = _number(table, "option" if has_options else "action")
-    method = boundaries.choose_method(episodes, rows, origin.name)
+    method = boundaries.choose_method(episodes, rows, origin)
     if method == "column" and (order := boundaries.time_order(rows)) is not None:
         rows, origin = _take(rows, origin, order)
     first = boundaries.first_rows(method, rows)
