@@ -7,7 +7,7 @@ import numpy as np
 from jax import Array
 
 from hrljax.core import MDP, Options, checks
-from hrljax.core.arrays import Step, at_step, computed_once, contract, fold, per_step
+from hrljax.core.arrays import Step, at_step, computed_once, contract, fold
 from hrljax.core.compatibility import check_options
 from hrljax.core.memory import require_memory
 from hrljax.core.transitions import Dense
@@ -108,20 +108,19 @@ def _backward_kernels(mdp: MDP, options: Options, durations: int) -> tuple[Array
     clocks = np.arange(durations, dtype=np.int32)
     limits = np.array([min(limit or horizon, horizon) for limit in options.max_duration])
     within_limit = (clocks[None] < limits[:, None])[:, :, None]
+    weights = computed_once(mdp.discount * options.policy[:, 0].swapaxes(1, 2).astype(mdp.dtype))
+    probability = computed_once(mdp.transition.probability)
+    moves = fold(jnp.add, weights[..., None] * probability[:, None], 3)  # [H or 1, O, S, S]
 
-    def moves_of(policy: Array, probability: Array) -> Array:
-        weights = mdp.discount * jnp.swapaxes(policy[0], 0, 1).astype(mdp.dtype)  # [O, S, A]
-        return computed_once(fold(jnp.add, weights[..., None] * probability[None], 2))
-
-    moves_at = per_step(moves_of, options.policy, mdp.transition.probability)
-
-    def step_back(later: Array, step: Array) -> tuple[Array, tuple[Array, Array]]:
-        # `later[o, s, (d, x)]`: started in s one step later, the option arrives in x after d + 1.
-        moves = moves_at(step)
-        stop_next = at_step(options.termination, step + 1)[0].T.astype(mdp.dtype)
-        going_on = moves * jnp.where(mdp.terminal[None], 0, 1 - stop_next)[:, None]
-        longer = contract("osy,oyx->osx", going_on, later)
-        arrives = jnp.concatenate([moves, longer[..., :-states]], axis=-1)
+    def step_back(onward: Array, step: Array) -> tuple[Array, tuple[Array, Array]]:
+        # `onward[o, y, (d, x)]`: having arrived in y, the option arrives in x after d more steps.
+        arrives = contract("osy,oyx->osx", at_step(moves, step), onward)
+        stop_here = at_step(options.termination, step)[0].T.astype(mdp.dtype)
+        going_on = computed_once(jnp.where(mdp.terminal[None], 0, 1 - stop_here))
+        # Written in place, behind the identity that stands for d = 0.
+        onward = jax.lax.dynamic_update_slice_in_dim(
+            onward, going_on[..., None] * arrives[..., :-states], states, axis=2
+        )
         stop = jax.vmap(lambda clock: _stop_chance(mdp, options, step, clock), out_axes=1)(clocks)
         # Transposing each step's part costs little. Transposing the whole would double the time.
         arrivals = jnp.swapaxes(arrives, 0, 1).reshape(states, -1, durations * states)
@@ -129,9 +128,9 @@ def _backward_kernels(mdp: MDP, options: Options, durations: int) -> tuple[Array
             computed_once(jnp.where(within_limit, chance, 0)).reshape(1, -1, durations * states)
             for chance in (stop, 1 - stop)
         )
-        return arrives, (arrivals * stops, arrivals * survives)
+        return onward, (arrivals * stops, arrivals * survives)
 
-    nothing = jnp.zeros((options.num_options, states, durations * states), mdp.dtype)
-    _, kernels = jax.lax.scan(step_back, nothing, jnp.arange(horizon, dtype=np.int32), reverse=True)
+    here = jnp.eye(states, durations * states, dtype=mdp.dtype)[None].repeat(options.num_options, 0)
+    _, kernels = jax.lax.scan(step_back, here, jnp.arange(horizon, dtype=np.int32), reverse=True)
     shape = (horizon, states, options.num_options, durations, states)
     return kernels[0].reshape(shape), kernels[1].reshape(shape)
