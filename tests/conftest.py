@@ -6,10 +6,12 @@ import jax
 import pytest
 from hypothesis import HealthCheck, settings
 
-# The tests spend their time compiling, which XLA's older CPU emitters do in about half the time.
-# Later versions have dropped them, and abort on the flag. Set XLA_FLAGS= to test the default ones.
+# The tests spend their time compiling, so LLVM is asked not to optimise. XLA's older CPU emitters
+# halve the time again, but later versions abort on that flag. Set XLA_FLAGS= to test the defaults.
+flags = "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true"
 if jax.__version_info__ < (0, 11):
-    os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
+    flags += " --xla_cpu_use_fusion_emitters=false"
+os.environ.setdefault("XLA_FLAGS", flags)
 
 jax.config.update("jax_enable_x64", True)
 jax.config.update("jax_numpy_rank_promotion", "raise")
