@@ -2,15 +2,19 @@
 
 import inspect
 import pkgutil
+import re
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import jax
+
 from hrljax.study.errors import StudyError, nearest
-from hrljax.study.names import NAMES
+from hrljax.study.names import KINDS, NAMES
 from hrljax.study.spec import Study, Table
 from hrljax.study.usercode import PATH_KEYS, REFERENCE, is_reference
 
@@ -34,18 +38,16 @@ class Builder:
         """The function or class behind a built-in name or `my_module:name`."""
         known = NAMES[self.study.kind if self.role == "learner" else self.role]
         if not isinstance(name, str) or not (name in known or REFERENCE.fullmatch(name)):
-            raise StudyError(
-                f"unknown name {name!r}. {nearest(str(name), known)} "
-                "Your own code is named as my_module:name."
-            )
+            raise StudyError(f"unknown name {name!r}. {self._name_advice(str(name), known)}")
         module, _, attribute = known.get(name, name).partition(":")
         try:
             found = pkgutil.resolve_name(f"{module}:")
         except ModuleNotFoundError as error:
             if not f"{module}.".startswith(f"{error.name}."):
                 raise  # the module is there, and something that it imports is not
+            cure = " Leave out the .py." if module.endswith(".py") else ""
             raise StudyError(
-                f"no module {module!r} is in {self.study.folder} or installed."
+                f"no module {module!r} is in {self.study.folder} or installed.{cure}"
             ) from None
         for part in attribute.split("."):
             if not hasattr(found, part):
@@ -62,14 +64,22 @@ class Builder:
         """Call the named function with the table's other keys, and what it wants of `supplied`."""
         function = self.find(table["name"])
         parameters = inspect.signature(function).parameters
+        arguments = self._arguments(table, parameters)
+        return function(**arguments, **{k: v for k, v in supplied.items() if k in parameters})
+
+    def _arguments(self, table: Table, parameters: Any) -> dict[str, Any]:
         given = {key: value for key, value in table.items() if key != "name"}
         self._check_keys(table["name"], parameters, given)
-        arguments = {key: self._argument(key, value) for key, value in given.items()}
-        return function(**arguments, **{k: v for k, v in supplied.items() if k in parameters})
+        return {key: self._argument(key, value) for key, value in given.items()}
 
     def _argument(self, key: str, value: Any) -> Any:
         if isinstance(value, dict) and "name" in value:
-            return self.call(value)
+            function = self.find(value["name"])
+            parameters = dict(inspect.signature(function).parameters)
+            if next(iter(parameters), None) != "evidence":
+                return self.call(value)
+            del parameters["evidence"]  # it is a width, which the learner will call
+            return _bound(function, self._arguments(value, parameters))
         if key in PATH_KEYS and isinstance(value, str):
             return str(self.study.folder / value)
         if is_reference(key, value):
@@ -88,11 +98,18 @@ class Builder:
         for key, value in given.items():
             if key in SUPPLIED[self.role] or (key not in named and not takes_any):
                 raise StudyError(f"unknown key {key!r} for {name}. {self._advice(key, named)}")
-            if key in named:
-                _check_value(key, value, named[key].default)
+            _check_value(key, value, named[key].default if key in named else None)
         for key, parameter in named.items():
             if parameter.default is parameter.empty and key not in given:
                 raise StudyError(f"{name} needs the key {key!r}.")
+
+    def _name_advice(self, name: str, known: dict[str, str]) -> str:
+        if self.role == "environment" and re.search(r"-v\d+$", name):
+            return f'For a Gymnasium problem, write name = "gymnasium" and id = "{name}".'
+        kinds = [kind for kind in KINDS if self.role == "learner" and name in NAMES[kind]]
+        if kinds:
+            return f'It is a learner for kind = "{kinds[0]}", and this study is {self.study.kind}.'
+        return f"{nearest(name, known)} Your own code is named as my_module:name."
 
     def _advice(self, key: str, named: dict[str, Any]) -> str:
         if key in Study.model_fields:
@@ -101,9 +118,18 @@ class Builder:
         return nearest(key, [*named, "label", *flat])
 
 
+def _bound(function: Callable[..., Any], arguments: dict[str, Any]) -> Callable[..., Any]:
+    """A pytree whose leaves are the numbers among the arguments, so that a sweep compiles once."""
+    numbers = {key: value for key, value in arguments.items() if isinstance(value, float)}
+    others = {key: value for key, value in arguments.items() if key not in numbers}
+    return jax.tree_util.Partial(partial(function, **others) if others else function, **numbers)
+
+
 def _check_value(key: str, value: Any, default: Any) -> None:
     """Catch the slips that would otherwise pass in silence or fail far from their cause."""
-    if isinstance(default, bool) and not isinstance(value, bool):
+    quoted = isinstance(value, str) and value.lower() in ("true", "false")
+    expected = isinstance(default, bool) or (quoted and not isinstance(default, str))
+    if expected and not isinstance(value, bool):
         raise StudyError(f"{key} = {value!r} must be true or false, without quotes.")
     if type(default) is float and isinstance(value, list):
         raise StudyError(f"{key} takes one number. To try several: {key} = {{ sweep = {value} }}")
@@ -128,6 +154,11 @@ def blame(place: object, study: Study) -> Iterator[None]:
         cause = str(error)
         if not isinstance(error, ValueError | MemoryError):
             cause = f"{type(error).__name__}: {cause}"
+        if isinstance(error, jax.errors.JAXTypeError):
+            cause = (
+                f"{cause.splitlines()[0].rstrip('.')}. This code runs under jit: use jax.numpy "
+                "in place of NumPy and math, and jnp.where in place of `if`."
+            )
         if "jax_enable_x64" in cause:
             cause += " In a study, put `float64 = true` at the top of the file."
         for frame in reversed(traceback.extract_tb(error.__traceback__)):

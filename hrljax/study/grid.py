@@ -127,6 +127,7 @@ def _values(sweep: Any, where: str) -> list[Any]:
             f"{where}: a sweep is a list with at least one value, "
             f"{{ log = [first, last, count] }} or {{ linear = [first, last, count] }}, not {sweep}."
         )
+    sweep = [value for entry in sweep for value in _unfolded(entry, where)]
     if {type(value) for value in sweep} == {int, float}:
         sweep = [float(value) for value in sweep]
     seen = set()
@@ -135,6 +136,19 @@ def _values(sweep: Any, where: str) -> list[Any]:
             raise StudyError(f"{where}: the sweep lists {value!r} twice.")
         seen.add(repr(value))
     return sweep
+
+
+def _unfolded(entry: Any, where: str) -> list[Any]:
+    """An entry of a sweep or, if it is a table with sweeps of its own, each of its forms."""
+    inner = dict(_sweeps(entry, where)) if isinstance(entry, dict) else {}
+    if (count := math.prod(map(len, inner.values()))) > MAX_SETTINGS:
+        raise StudyError(f"{where}: {count:,} values is past the limit of {MAX_SETTINGS:,}.")
+    return [replaced(entry, picks) for picks in _combinations(inner)] if inner else [entry]
+
+
+def _combinations(sweeps: dict[Path, list[Any]]) -> Iterator[dict[Path, Any]]:
+    for values in itertools.product(*sweeps.values()):
+        yield dict(zip(sweeps, values, strict=True))
 
 
 def _spaced(spacing: str, ends: Any, where: str) -> list[float]:
@@ -156,8 +170,7 @@ def _variants(
 ) -> Iterator[Variant]:
     owners: dict[str, str] = {}
     for place, table in tables:
-        for values in itertools.product(*sweeps[place].values()):
-            swept = dict(zip(sweeps[place], values, strict=True))
+        for swept in _combinations(sweeps[place]):
             picked = replaced(table, swept)
             label = picked.pop("label", None) or _label(picked, table, [t for _, t in tables])
             if owners.setdefault(label, place) != place:
@@ -206,4 +219,11 @@ def _one_type(values: list[Any]) -> list[Any]:
         return [math.nan if value is None else value for value in values]
     if all(isinstance(value, bool) for value in values):
         return values
-    return ["" if value is None else str(value) for value in values]
+    return ["" if value is None else _text(value) for value in values]
+
+
+def _text(value: Any) -> str:
+    if not isinstance(value, dict) or "name" not in value:
+        return str(value)
+    arguments = ", ".join(f"{key}={_text(item)}" for key, item in value.items() if key != "name")
+    return f"{value['name']} ({arguments})" if arguments else value["name"]

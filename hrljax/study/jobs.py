@@ -121,8 +121,8 @@ def build_jobs(study: Study, grid: Grid) -> list[Job]:
             root, family, tuple(sorted_learners), tuple(study.episodes), kind, study.theory
         )
         settings = np.add.outer(np.array(members) * len(learners), order).ravel()
-        place = "; ".join(str(variant) for variant in grid.worlds[members[0]] if variant)
-        jobs.append(Job(program, settings, f"running {place}"))
+        swept = "; ".join(str(part) for part in grid.worlds[members[0]] if part and part.swept)
+        jobs.append(Job(program, settings, "running the study" + (swept and f" ({swept})")))
     return jobs
 
 

@@ -3,6 +3,7 @@
 import json
 from dataclasses import dataclass
 
+import numpy as np
 import pandas as pd
 import xarray as xr
 
@@ -57,6 +58,7 @@ class Report:
         sections += [_section(*self.table(name)) for name in names]
         for bound in statistics.bounds(results) if full else ():
             sections.append(_section(*self._coverage(bound)))
+        sections.append(self._idle_learners())
         sections.append(caution(results.sizes["replicate"] // (2 if "best" in names else 1)))
         return "\n\n".join(filter(None, sections))
 
@@ -99,11 +101,13 @@ class Report:
     def _best(self) -> tuple[str, pd.DataFrame]:
         best = self._at_best()
         scored = best.sizes["replicate"]
+        table = statistics.summarise(best, self._name, drop_failed=self.drop_failed)
+        table.attrs["chosen"] = tuned_keys(self.results)
         return (
             f"Each learner at its best {', '.join(tuned_keys(self.results)) or 'setting'} for each "
             f"size, chosen on {counted(self.results.sizes['replicate'] - scored, 'replicate')} and "
             f"scored on the other {scored:,}.",
-            statistics.summarise(best, self._name, drop_failed=self.drop_failed),
+            table,
         )
 
     def _differences(self) -> tuple[str, pd.DataFrame]:
@@ -152,6 +156,22 @@ class Report:
             table = statistics.summarise(worlds, name, drop_failed=self.drop_failed)
             cells[name] = readable(table).iloc[:, -1]
         return f"The problems, ± a 95% bootstrap interval.\n{as_text(cells, MOST_ROWS)}"
+
+    def _idle_learners(self) -> str:
+        """Offline learners that, however swept, fell short and gained nothing from more data."""
+        if "suboptimality" not in self.results or self.results.sizes["episodes"] < 2:
+            return ""
+        gaps = statistics.pick(self.results, "suboptimality").values
+        labels = self.results["learner"].values
+        close = statistics.TOLERANCE[gaps.dtype] * np.maximum(np.abs(gaps[:, -1]), 1)
+        idle = (np.ptp(gaps, axis=1) <= close).all(-1) & (gaps[:, -1] > 100 * close).any(-1)
+        names = [label for label in dict.fromkeys(labels) if idle[labels == label].all()]
+        if not names:
+            return ""
+        return (
+            f"Note: more episodes changed nothing for {', '.join(names)}. A penalty that is too "
+            "large for the data does that: try scale = { sweep = [0, 0.001, 0.01] }."
+        )
 
     def _coverage(self, bound: str | None = None) -> tuple[str, pd.DataFrame]:
         bound = bound or self.variable or next(iter(statistics.bounds(self.results)), self._name)

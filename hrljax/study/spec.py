@@ -145,11 +145,21 @@ def _override(document: dict[str, Any], override: str) -> None:
     path = key.strip().split(".")
     if not equals or not all(path):
         raise StudyError(f"--set {override}: write it as key=value, such as replicates=8.")
+    _assign(document, path, parse_value(text.strip()), override)
+
+
+def parse_value(text: str) -> Any:
+    """The value in `--set key=value`: TOML, or a string whose quotes the shell has eaten."""
+    text = text.lower() if text.lower() in ("true", "false") else text  # "False" would be true
     try:
-        value = tomllib.loads(f"value = {text}")["value"]
+        return tomllib.loads(f"value = {text}")["value"]
     except tomllib.TOMLDecodeError:
-        value = text.strip()  # the shell has eaten the quotes of a string
-    _assign(document, path, value, override)
+        if text.startswith(("[", "{")):
+            raise StudyError(
+                f"--set: {text} is not a TOML list or table. Write true and false in lower case, "
+                """text in quotes, and quote the whole: --set 'key={ sweep = ["a", "b"] }'"""
+            ) from None
+        return text
 
 
 def _assign(node: Any, path: list[str], value: Any, override: str) -> None:

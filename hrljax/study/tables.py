@@ -30,7 +30,10 @@ def readable(table: pd.DataFrame) -> pd.DataFrame:
     """A table of statistics as text cells: a row for each setting, a column for each size."""
     keys = [*table.attrs["keys"], *(["baseline"] if "baseline" in table else [])]
     estimate = next(name for name in ESTIMATES if name in table)
-    cells = [_cell(row, estimate) for row in table.to_dict("records")]
+    cells = [
+        _cell(row, estimate) + _choice(row, table.attrs.get("chosen", ()))
+        for row in table.to_dict("records")
+    ]
     rows = []
     for members in groups(table, keys):
         first = table.iloc[members[0]]
@@ -121,6 +124,12 @@ def _cell(row: dict[Any, Any], estimate: str) -> str:
         spread = np.isfinite(middle) and not np.isnan(low)
         text = f"{word(middle)} ({word(low)} to {word(high)})" if spread else word(middle)
     return f"{text} [{row['failed']:,} NaN]" if row["failed"] else text
+
+
+def _choice(row: dict[Any, Any], keys: list[str]) -> str:
+    """The swept values that `at_best` chose for a cell."""
+    values = ", ".join(filter(None, (plain_value(row[key]) for key in keys)))
+    return f" at {values}" if values else ""
 
 
 def _slope(slope: float) -> str:

@@ -25,6 +25,10 @@ class CountingPEVIO(eqx.Module):
         return hj.offline.PEVIO(self.scale).fit(task, data, key)
 
 
+def numpy_width(evidence):
+    return np.sqrt(evidence.visits)
+
+
 def run(**changes):
     return hj.run_study(toy.study(**changes), quiet=True)
 
@@ -133,6 +137,10 @@ def test_precision_is_the_studys_own():
         ({"environment": {"name": f"{TOY}:one_stat"}}, "Did you mean 'one_state'"),
         ({"behaviour": {"name": "epsilon_optimal", "epsilon": 2}}, "behaviour: epsilon"),
         ({"learner": {"name": "pevi"}}, "Did you mean 'pevio'"),
+        ({"learner": {"name": "ucrl"}}, 'kind = "online"'),
+        ({"environment": {"name": "Taxi-v4"}}, 'id = "Taxi-v4"'),
+        ({"environment": {"name": "gymnasium", "is_rainy": "False"}}, "true or false"),
+        ({"learner": {"name": "pevio", "width": f"{__name__}:numpy_width"}}, "use jax.numpy"),
         ({"learner": {"name": "pevio", "scal": 1}}, "Did you mean 'scale'"),
         ({"learner": {"name": "pevio", "scale": [0.1, 1]}}, "sweep"),
         ({"learner": {"name": "pevio", "scale": "0,1"}}, "must be a number"),

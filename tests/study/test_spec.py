@@ -120,6 +120,20 @@ def test_learners_of_one_name_are_told_apart_or_refused():
         expand(toy.study(learner=[{"name": "a"}, {"name": "b", "label": "a"}]))
 
 
+def test_pythons_booleans_are_not_taken_for_text():
+    assert load_study("taxi", ["environment.rainy=False"]).environment[0]["rainy"] is False
+    with pytest.raises(StudyError, match="lower case"):
+        load_study("taxi", ["environment.rainy={sweep=[True, False]}"])
+
+
+def test_an_entry_of_a_sweep_may_have_sweeps_of_its_own():
+    widths = '{sweep=["best", {name="my:width", power={sweep=[1, 2]}}]}'
+    grid = expand(load_study("taxi", [f"learner.width={widths}", "learner.scale=1"]))
+    expected = ["best", "my:width (power=1)", "my:width (power=2)"]
+    assert grid.coordinates()["width"]["values"] == 2 * expected
+    assert grid.learners[2].table["width"] == {"name": "my:width", "power": 2}
+
+
 def test_a_log_sweep_has_round_values():
     study = toy.study(learner={"name": "a", "x": {"sweep": {"log": [0.001, 1, 4]}}})
     assert expand(study).coordinates()["x"]["values"] == [0.001, 0.01, 0.1, 1]

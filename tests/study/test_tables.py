@@ -54,6 +54,15 @@ def test_a_report_describes_each_world_once_and_uses_the_studys_target():
     assert "stays at or below" not in Report(results, "bias").text(full=False)
 
 
+def test_a_report_names_the_best_value_and_a_learner_that_learned_nothing():
+    gaps = np.array([[3, 3], [2, 1], [3, 3], [3, 3], [0, 0]], float)[..., None] * np.ones(4)
+    extra = {"suboptimality": (gaps, {})}
+    results = results_of(gaps, [10, 20], list("aabbc"), extra=extra, scale=[1, 0.5, 1, 2, np.nan])
+    text = Report(results).text(full=False)
+    assert "2.000 ± 0.000 at 0.5" in text
+    assert "changed nothing for b. " in text
+
+
 @pytest.mark.parametrize(
     ("replicates", "scales", "warned"),
     [(19, [], True), (20, [], False), (39, [1, 2], True), (40, [1, 2], False)],

@@ -37,6 +37,9 @@ class Constant(eqx.Module):
     def __call__(self, evidence):
         return self.size + 0 * evidence.visits
 
+def constant(evidence, size):
+    return size + 0 * evidence.visits
+
 def Learner(width):
     return hj.offline.PEVIO(scale=1.0, width=width)
 """
@@ -74,7 +77,7 @@ def test_every_part_can_be_the_users_own(tmp_path):
             {"name": "pevio", "scale": 1.0, "width": "mine:Constant"},
             {
                 "name": "mine:Learner",
-                "width": {"name": "mine:Constant", "size": {"sweep": [0.125]}},
+                "width": {"name": "mine:constant", "size": {"sweep": [0.125]}},
             },
         ],
     )
