@@ -23,15 +23,15 @@ _ATANH = [1 / k for k in range(1, 23, 2)]
 
 
 @jax.jit
-def kl_lower(mean: Array, count: Array, level: Array) -> Array:
-    """The least `p <= mean` with `count * kl(mean, p) <= level`, or 0 if `count` is 0.
+def kl_lower(mean: Array, count: Array, threshold: Array) -> Array:
+    """The least `p <= mean` with `count * kl(mean, p) <= threshold`, or 0 if `count` is 0.
 
     Example:
         >>> round(float(kl_lower(1.0, 10, 3.0)), 4)  # exp(-3 / 10)
         0.7408
     """
-    dtype = jnp.result_type(mean, count, level, float)
-    radius = jnp.where(count == 0, jnp.inf, level) / jnp.where(count == 0, 1, count)
+    dtype = jnp.result_type(mean, count, threshold, float)
+    radius = jnp.where(count == 0, jnp.inf, threshold) / jnp.where(count == 0, 1, count)
     tables = jnp.broadcast_arrays(jnp.asarray(mean, dtype), radius.astype(dtype))
     size = tables[0].size
     # A loop over flat blocks keeps them in cache. It also stops XLA from fusing the arithmetic with
@@ -41,9 +41,9 @@ def kl_lower(mean: Array, count: Array, level: Array) -> Array:
     return jax.lax.map(lambda row: _lower(*row), rows).ravel()[:size].reshape(tables[0].shape)
 
 
-def kl_upper(mean: Array, count: Array, level: Array) -> Array:
-    """The greatest `p >= mean` with `count * kl(mean, p) <= level`, or 1 if `count` is 0."""
-    return 1 - kl_lower(1 - mean, count, level)
+def kl_upper(mean: Array, count: Array, threshold: Array) -> Array:
+    """The greatest `p >= mean` with `count * kl(mean, p) <= threshold`, or 1 if `count` is 0."""
+    return 1 - kl_lower(1 - mean, count, threshold)
 
 
 def _lower(q: Array, radius: Array) -> Array:

@@ -153,6 +153,13 @@ def number(name: str, value: Any, low: float, high: float, *, closed: bool = Tru
     return stored(table, float_type())
 
 
+def one_of(name: str, value: Any, *choices: Any) -> Any:
+    """Read a setting that selects code, and so is static."""
+    if not is_concrete(value) or np.ndim(value) or value not in choices:
+        raise ValueError(f"{name} is {value!r}, but must be one of {', '.join(map(repr, choices))}")
+    return choices[choices.index(value)]
+
+
 def float_type(*tables: Table) -> np.dtype:
     """The widest float type among the tables, or the default one, as JAX will hold it."""
     floats = [table.dtype for table in tables if table.dtype.kind == "f"]

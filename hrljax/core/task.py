@@ -72,8 +72,8 @@ class Task(Record):
         self.allowed = checks.stored(allowed, bool)
         self.terminal = checks.stored(terminal, bool)
         self.discount = checks.stored(1, dtype)
-        self.stationary = bool(stationary)
-        self.fixed_rewards = bool(fixed_rewards)
+        self.stationary = checks.one_of("stationary", stationary, False, True)
+        self.fixed_rewards = checks.one_of("fixed_rewards", fixed_rewards, False, True)
 
     @classmethod
     def of(cls, mdp: MDP, options: Options | None = None) -> Self:

@@ -26,7 +26,7 @@ from hrljax.offline.cautious import (
     lower_model,
     option_visits,
 )
-from hrljax.offline.fit import Fit, assemble, check_settings, check_task, one_of, task_for
+from hrljax.offline.fit import Fit, assemble, check_settings, check_task, task_for
 from hrljax.offline.paper_penalty import paper_penalty, penalised_pass
 from hrljax.planning.backward import average_under, best_available
 from hrljax.planning.reach import reach_superset
@@ -73,12 +73,12 @@ class ActionPEVIO(Record):
         worst: str = "state",
         reach: Any = None,
     ) -> None:
-        self.penalty = one_of("penalty", penalty, "lower", "additive", "paper")
+        self.penalty = checks.one_of("penalty", penalty, "lower", "additive", "paper")
         self.scale = checks.number("scale", scale, 0, float("inf"))
         self.delta = checks.number("delta", delta, 0, 1, closed=False)
-        self.pool = one_of("pool", pool, False, True)
-        self.split = one_of("split", split, "none", "trim")
-        self.worst = one_of("worst", worst, "state", "floor")
+        self.pool = checks.one_of("pool", pool, False, True)
+        self.split = checks.one_of("split", split, "none", "trim")
+        self.worst = checks.one_of("worst", worst, "state", "floor")
         self.width = read_width(width)
         self.reach = None if reach is None else checks.stored(checks.as_table("reach", reach), bool)
         unread = {

@@ -161,13 +161,6 @@ def task_for(task: Task, policy: Policy, *, reads_options: bool = False) -> Task
     return task.with_fields(options=policy.options)
 
 
-def one_of(name: str, value: Any, *choices: Any) -> Any:
-    """Read a setting that is part of a learner's structure."""
-    if not is_concrete(value) or value not in choices:
-        raise ValueError(f"{name} is {value!r}, but must be one of {', '.join(map(repr, choices))}")
-    return value
-
-
 def check_settings(learner: Any, key: Array | None) -> None:
     """Raise if a learner holds several settings at once, or needs a key and has none."""
     for name in ("scale", "delta"):

@@ -1,14 +1,11 @@
 """PEVIO on state-option data: Algorithm 1 with Subroutine 2 of Hu and Leung."""
 
 import warnings
-from collections.abc import Callable
-from functools import partial
 from typing import Any, NamedTuple, Self
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from hrljax.confidence import Evidence, Width
@@ -28,20 +25,16 @@ from hrljax.core.arrays import (
     computed_once,
     fold,
     greedy,
-    is_concrete,
     masked_max,
     near_best,
 )
-from hrljax.core.consistency import check_decisions, check_table
-from hrljax.core.decisions import Decisions, decisions_of
+from hrljax.core.consistency import check_decisions
 from hrljax.core.option_counts import tally_options
-from hrljax.core.option_rules import follows_options, possible_stops
 from hrljax.core.record import Record
-from hrljax.offline import option_passes, splits
-from hrljax.offline.fit import Fit, assemble, check_settings, check_task, one_of, task_for
-from hrljax.offline.option_passes import Limits, Moments, Settle
+from hrljax.offline.fit import Fit, assemble, check_settings, check_task, task_for
+from hrljax.offline.option_data import OptionData, backward_over, cell_delta, check_counts, selected
+from hrljax.offline.option_passes import Moments
 
-OptionData = Episodes | OptionEpisodes | OptionCounts | Counts | SparseCounts
 _DEFAULT_SCALE = 0.1
 
 
@@ -96,9 +89,9 @@ class PEVIO(Record):
         self.scale = checks.number("scale", scale, 0, float("inf"))
         self.delta = checks.number("delta", delta, 0, 1, closed=False)
         self.width = read_width(width)
-        self.split = one_of("split", split, "none", "fold", "trim")
-        self.pool = one_of("pool", pool, False, True)
-        self.break_ties = one_of("break_ties", break_ties, False, True)
+        self.split = checks.one_of("split", split, "none", "fold", "trim")
+        self.pool = checks.one_of("pool", pool, False, True)
+        self.break_ties = checks.one_of("break_ties", break_ties, False, True)
 
     @classmethod
     def paper(cls, delta: Any = 0.05) -> Self:
@@ -167,67 +160,11 @@ class PEVIO(Record):
                 )
         elif isinstance(data, OptionCounts | Counts | SparseCounts):
             check_settings(self.with_fields(split="none"), key)
-            _check_counts(self, task, data)
+            if width_name(self.width) in ("bernstein", "best"):
+                raise ValueError("counts hold no variance: give episodes, or use width='hoeffding'")
+            check_counts(self, task, data)
         else:
             raise ValueError(f"the data must be episodes or counts, not {type(data).__name__}")
-
-
-def _check_counts(learner: PEVIO, task: Task, counts: OptionCounts | Counts | SparseCounts) -> None:
-    if width_name(learner.width) in ("bernstein", "best"):
-        raise ValueError("counts hold no variance: give episodes, or use width='hoeffding'")
-    if learner.split == "trim":
-        raise ValueError("split='trim' needs episodes, not counts")
-    if learner.split == "fold" and not (isinstance(counts, OptionCounts) and counts.folded):
-        raise ValueError("split='fold' needs episodes, or OptionCounts with folded=True")
-    if not isinstance(counts, OptionCounts):
-        if not task.options.is_primitive:
-            raise ValueError("state-action counts do not show the options: use ActionPEVIO")
-        check_table(task, counts, counts.reward_sum, over_options=False, pooled=learner.pool)
-    elif learner.pool:
-        raise ValueError("pool=True needs episodes: OptionCounts hold no utility for each duration")
-    else:
-        check_table(task, counts, counts.utility_sum, over_options=True, pooled=False)
-        if is_concrete(task, counts):
-            outcomes = np.asarray(counts.outcomes)
-            ok = (outcomes == 0) | possible_stops(task, outcomes.shape[3])
-            axes = ("step", "state", "option", "duration index", "next state")
-            fault = "is {}, but the task's option cannot stop there after so long"
-            checks.require("outcomes", axes, ok, outcomes, fault)
-
-
-def _cell_delta(learner: PEVIO, task: Task) -> Array:
-    """Each cell's share of delta. Trimming spends half of it on having enough samples."""
-    cells = task.horizon * task.num_states * task.num_options
-    return (learner.delta / (cells * (2.0 if learner.split == "trim" else 1.0))).astype(task.dtype)
-
-
-def _selected(learner: PEVIO, task: Task, data: Episodes | OptionEpisodes, key: Array) -> Decisions:
-    decisions = decisions_of(task, data)
-    if learner.split != "none":  # it costs as much as the fit, which a certificate is worth
-        decisions = decisions._replace(valid=decisions.valid & follows_options(task, data))
-    if learner.split == "fold":
-        return splits.fold(decisions, key)
-    if learner.split == "trim":
-        level = -jnp.log(_cell_delta(learner, task))
-        return splits.trim(decisions, key, task.num_states, task.num_options, level)
-    return decisions
-
-
-def backward_over(
-    learner: PEVIO, task: Task, limits: Limits, data: OptionData, key: Any
-) -> tuple[Callable[[Settle], Any], Array, Array | bool]:
-    """The pass that suits the data, whether they are valid, and whether an option was cut off."""
-    if isinstance(data, OptionCounts):
-        valid = ((data.outcomes == 0) | possible_stops(task, data.outcomes.shape[3])).all()
-        valid &= ~jnp.isnan(data.utility_sum).any()
-        return partial(option_passes.over_option_counts, task, limits, data), valid, False
-    if isinstance(data, Counts | SparseCounts):
-        counts = data.pooled() if learner.pool else data
-        valid = ~jnp.isnan(data.reward_sum).any()
-        return partial(option_passes.over_action_counts, task, limits, counts), valid, False
-    decisions = _selected(learner, task, data, key)
-    run = option_passes.over_pooled_episodes if learner.pool else option_passes.over_episodes
-    return partial(run, task, limits, decisions), decisions.valid, decisions.cut_off
 
 
 @jax.jit
@@ -240,7 +177,7 @@ def _fit(
     chosen_on_data: Array | bool = False,
 ) -> Fit:
     floor, ceil = limits = task.return_limits()
-    delta, live = _cell_delta(learner, task), ~task.terminal[:, None]
+    delta, live = cell_delta(learner, task), ~task.terminal[:, None]
 
     def settle(step: Array, moments: Moments) -> tuple[Array, tuple[Array, ...]]:
         span, visits = ceil[step] - floor[step], jnp.where(live, moments.visits, 0)
@@ -292,7 +229,7 @@ def _option_model(
     if isinstance(data, OptionCounts):
         counts = data
     else:
-        counts = tally_options(task, _selected(learner, task, data, key))
+        counts = tally_options(task, selected(learner, task, data, key))
     divisor = jnp.maximum(counts.visits, 1).astype(task.dtype)
     stop = counts.outcomes / divisor[..., None, None]
     return EstimatedOptions(stop, counts.utility_sum / divisor, counts.visits)

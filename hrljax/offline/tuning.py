@@ -72,7 +72,7 @@ class Tuned(eqx.Module):
         if not isinstance(data, Episodes | OptionEpisodes):
             raise ValueError(
                 f"Tuned holds out episodes, so it cannot fit {type(data).__name__}: give episodes, "
-                "or pass pairs of counts to its method choose"
+                "or pass splits of counts to its method choose"
             )
         self._check(task, data, data, key)
         shuffle_key, trial_key, fit_key = jax.random.split(key, 3)
@@ -86,14 +86,14 @@ class Tuned(eqx.Module):
         return TunedFit(**fields, scale=scale, scales=self.scales, scores=scores)
 
     def choose(
-        self, task: Task, pairs: Sequence[tuple[Any, Any]], key: Array
+        self, task: Task, splits: Sequence[tuple[Any, Any]], key: Array
     ) -> tuple[Array, Array]:
         """The best scale and every scale's score, from pairs of data to fit and to hold out."""
-        if not pairs:
-            raise ValueError("pairs is empty, but needs at least one (fitted, held_out) pair")
-        for fitted, held_out in pairs:
+        if not splits:
+            raise ValueError("splits is empty, but needs at least one (fitted, held_out) pair")
+        for fitted, held_out in splits:
             self._check(task, fitted, held_out, key)
-        scores = jnp.stack([self._scores(task, *pair, key) for pair in pairs]).mean(0)
+        scores = jnp.stack([self._scores(task, *split, key) for split in splits]).mean(0)
         return _largest_best(self.scales, scores), scores
 
     def _check(self, task: Task, fitted: Any, held_out: Any, key: Array) -> None:

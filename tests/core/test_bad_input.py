@@ -51,6 +51,9 @@ CASES = {
         VARYING, horizon=5
     ),
     "transition must be a rectangular array": lambda: mdp([[[1.0]], [[0.5, 0.5]]]),
+    "stationary is 'false'": lambda: hj.Task(
+        options(), 0, 4, reward_range=(0, 1), stationary="false"
+    ),
     "transition must hold real numbers": lambda: mdp("moves"),
     "successor[1, 1, 0] (state 1, action 1, outcome 0) is 3": lambda: sparse((1, 1, 0), 3),
     "(state 0, action 0, outcome 1) is -1": lambda: sparse((0, 0, 1), -1),
