@@ -174,7 +174,7 @@ def compile_block(
     """Compile for `chunks` chunks, one after another, on each device."""
     block = chunk * chunks * len(devices)
     mesh = Mesh(np.array(devices), ("items",)) if len(devices) > 1 else None
-    split: Sharding = jax.sharding.SingleDeviceSharding(devices[0])
+    split: Sharding = jax.sharding.make_single_device_sharding(devices[0])
     whole = split
     if mesh is not None:
         split = NamedSharding(mesh, PartitionSpec("items"))
