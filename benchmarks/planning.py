@@ -185,4 +185,12 @@ WORKLOADS = [
         "planning, time-varying", "floor: one read", None, partial(flat_floor, 256, 50, 4, 50)
     ),
     Workload("planning, sparse Taxi", "QuantEcon", 2.5, partial(sparse_taxi, 200), x64=True),
+    Workload("planning, small", "numba", None, partial(flat, 4096, 12, 3, 100)),
+    Workload("planning, large", "numba", None, partial(flat, 64, 200, 6, 50)),
+    Workload(
+        "planning, 3 options, small", "numba", None, partial(with_options, 4096, 12, 3, 100, 3)
+    ),
+    Workload(
+        "planning, time-varying, large", "numba", None, partial(flat, 32, 128, 6, 30, varying=True)
+    ),
 ]

@@ -1,4 +1,4 @@
-"""What can be checked of the GPU programs on a machine without a GPU."""
+"""The main functions' programs: fit for a GPU, and not compiled again by a second call."""
 
 import re
 
@@ -33,15 +33,44 @@ FUNCTIONS = {
     "ActionPEVIO": fitted(hj.offline.ActionPEVIO()),
     "UCRL": played(hj.online.UCRL()),
 }
+MORE = {
+    "sample_option_counts": lambda key, mdp, policy: hj.sample_option_counts(
+        key, mdp, policy, 10**9
+    ),
+    "Tuned": fitted(hj.offline.Tuned(hj.offline.PEVIO())),
+    "UCBVI": played(hj.online.UCBVI()),
+    "PosteriorSampling": played(hj.online.PosteriorSampling()),
+    "QLearning": played(hj.online.QLearning()),
+    "by_gradient": lambda key, mdp, policy: hj.discovery.by_gradient(key, [mdp, mdp], steps=2),
+}
+EVERY = FUNCTIONS | MORE
 
 
-@pytest.mark.parametrize("form", ["dense-markov", "sparse-varying-clocked"])
-@pytest.mark.parametrize("name", FUNCTIONS)
+@pytest.mark.parametrize(
+    ("name", "form"),
+    [(name, "dense-markov") for name in EVERY]
+    + [(name, "sparse-varying-clocked") for name in FUNCTIONS],
+)
 def test_it_lowers_for_cuda_at_full_precision_without_the_host(name, form):
     problem = random_problem(0, **FORMS[form])
-    export = jax.export.export(jax.jit(FUNCTIONS[name]), platforms=["cuda"])
+    export = jax.export.export(jax.jit(EVERY[name]), platforms=["cuda"])
     program = export(jax.random.key(0), problem.mdp, problem.policy).mlir_module()
     assert "stablehlo.while" in program
     assert not re.search(r"custom_call @\w*callback", program)
     for product in re.findall(r"stablehlo\.dot_general.*", program):
         assert "precision = [HIGHEST, HIGHEST]" in product
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_a_second_call_outside_jit_compiles_nothing(name, caplog):
+    def call(seed):
+        problem = random_problem(0, **FORMS["dense-markov"])
+        FUNCTIONS[name](jax.random.key(seed), problem.mdp, problem.policy)
+
+    with jax.log_compiles():
+        call(0)
+        caplog.clear()
+        call(1)
+        assert not caplog.records
+        jax.jit(lambda x: x)(0)
+        assert caplog.records
