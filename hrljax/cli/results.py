@@ -69,12 +69,12 @@ def report(
 
     results = load_results(source)
     tables = Report(results, variable, target, baseline, drop_failed)
-    text = tables.text()
+    print(tables.text(), flush=True)  # even if the figures cannot be written
+    _warn(tables.warning())
     folder = out or (source if source.is_dir() else source.parent)
     suffixes = [word.strip().lower() for entry in formats or ["png"] for word in entry.split(",")]
     written = save_figures(results, folder, suffixes, variable, drop_failed)
-    print(f"{text}\n\nWrote {', '.join(map(str, written))}.")
-    _warn(tables.warning())
+    print(f"\nWrote {', '.join(map(str, written))}.")
 
 
 def export(
@@ -102,8 +102,9 @@ def export(
     from hrljax.study import load_results
     from hrljax.study.bootstrap import caution
     from hrljax.study.files import write_atomically
+    from hrljax.study.latex import as_latex
     from hrljax.study.report import Report
-    from hrljax.study.tables import as_csv, as_latex, readable
+    from hrljax.study.tables import as_csv, readable
 
     form = (form or (out.suffix[1:] if out else "csv")).lower()
     if form not in ("csv", "tex", "latex"):

@@ -49,13 +49,13 @@ def new(
     ] = None,
 ) -> None:
     """Write a commented study file to edit."""
+    from hrljax.study.files import write_atomically
     from hrljax.study.spec import TEMPLATE, locate
 
     text = (TEMPLATE if source is None else locate(source)).read_text(encoding="utf-8")
     if path.exists():
         raise ValueError(f"{path} already exists. Choose another name.")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(text, encoding="utf-8")
+    write_atomically(path, text.encode())
     print(f"Wrote {path}. Edit it, then use `hrljax check` and `hrljax run`.")
 
 

@@ -85,7 +85,7 @@ def slopes(
 ) -> pd.DataFrame:
     """The least-squares `slope` of log mean against log episodes, from size `first` to `last`.
 
-    A size whose mean is not positive has no logarithm; `sizes` counts those that were used.
+    A size whose mean is not positive has no logarithm; it is counted in `skipped`, not `sizes`.
     `undefined` counts the resamples in which one of those means was not positive. Each counts
     against both ends of the interval, which is unbounded if there are many.
     """
@@ -103,7 +103,11 @@ def slopes(
                 slope = centred @ np.log(np.where(curves > 0, curves, np.nan)) / (centred @ centred)
         fewest = count.min(initial=values.shape[-1])
         low, high = interval(widened(slope[0], slope[1:], fewest, level), level)
-        counts = {"sizes": used.sum(), "undefined": np.isnan(slope[1:]).sum()}
+        counts = {
+            "sizes": used.sum(),
+            "skipped": (~used).sum(),
+            "undefined": np.isnan(slope[1:]).sum(),
+        }
         return {"slope": slope[0], "low": low, "high": high} | counts | _any(values)
 
     return _by_setting(array, [fit(values) for values in array.values], level)

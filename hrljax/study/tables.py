@@ -1,4 +1,4 @@
-"""Tables of statistics as people read them: for a terminal, a spreadsheet or a paper."""
+"""Tables of statistics as people read them: as cells, aligned text or CSV."""
 
 import math
 import re
@@ -12,18 +12,6 @@ from hrljax.study.compare import groups
 ESTIMATES = ("mean", "share", "slope", "needed")
 # A spreadsheet runs a cell that starts like this as a formula.
 FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
-LATEX = {
-    **{mark: f"\\{mark}" for mark in "&%$#_{}"},
-    **{mark: f"{{{mark}}}" for mark in "[]*"},  # these would continue the \\ of the row above
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "±": r"$\pm$",
-    "\n": " ",
-}
 
 
 def readable(table: pd.DataFrame) -> pd.DataFrame:
@@ -74,28 +62,6 @@ def as_csv(table: pd.DataFrame) -> str:
     return safe.to_csv(index=False, na_rep="NaN")
 
 
-def as_latex(cells: pd.DataFrame, caption: str) -> str:
-    """A `tabular` for the booktabs package, under a comment that says what it holds."""
-
-    def line(values: Any) -> str:
-        escaped = ("".join(LATEX.get(mark, mark) for mark in str(value)) for value in values)
-        # A hyphen before a number is a minus sign.
-        return " & ".join(re.sub(r"(?<![\w-])-(?=\d)", "$-$", cell) for cell in escaped) + r" \\"
-
-    return "\n".join(
-        [
-            f"% {' '.join(caption.split())} Needs \\usepackage{{booktabs}}.",
-            rf"\begin{{tabular}}{{l{'r' * (cells.shape[1] - 1)}}}",
-            r"\toprule",
-            line(cells.columns),
-            r"\midrule",
-            *map(line, cells.to_numpy()),
-            r"\bottomrule",
-            "\\end{tabular}\n",
-        ]
-    )
-
-
 def plain_value(value: Any) -> str:
     """A swept value, or nothing for a setting that has no such key."""
     if isinstance(value, float | np.floating):
@@ -123,6 +89,8 @@ def _cell(row: dict[Any, Any], estimate: str) -> str:
         word = _slope if estimate == "slope" else _size
         spread = np.isfinite(middle) and not np.isnan(low)
         text = f"{word(middle)} ({word(low)} to {word(high)})" if spread else word(middle)
+    if row.get("skipped"):
+        text += f" [{row['sizes']} of {row['sizes'] + row['skipped']} sizes]"
     return f"{text} [{row['failed']:,} NaN]" if row["failed"] else text
 
 
@@ -133,7 +101,7 @@ def _choice(row: dict[Any, Any], keys: list[str]) -> str:
 
 
 def _slope(slope: float) -> str:
-    return "NaN" if math.isnan(slope) else f"{slope:.2f}"
+    return "NaN" if math.isnan(slope) else f"{round(slope, 2) + 0.0:.2f}"
 
 
 def _size(size: float) -> str:

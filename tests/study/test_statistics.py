@@ -151,6 +151,7 @@ def test_slopes_and_episodes_needed_follow_a_power_law():
     assert row["low"] < -0.5 < row["high"] < row["low"] + 0.01
     values[0, -1] = 0
     assert study.slopes(results_of(values, sizes), first=100)["sizes"][0] == 2
+    assert readable(study.slopes(results_of(values, sizes))).iloc[0, -1].endswith("[3 of 4 sizes]")
 
     curves = np.array([[4, 3, 1, 0], [4, 0, 3, 1], [1, 1, 1, 1], [4, 4, 4, 3]])[..., None]
     results = results_of(curves * np.ones(5), sizes, list("abcd"))

@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 
 from hrljax.study import summarise
+from hrljax.study.latex import as_latex
 from hrljax.study.report import Report
-from hrljax.study.tables import as_csv, as_latex, as_text, readable
+from hrljax.study.tables import as_csv, as_text, readable
 from tests.study.fixtures import results_of
 
 LABELS = ["=1+1", "a_b%", "$x", "@cmd, -2", "[\\input{x}~^&#"]
@@ -33,6 +34,11 @@ def test_labels_stay_text_in_latex(table):
     assert lines[9].startswith(
         r"{[}\textbackslash{}input\{x\}\textasciitilde{}\textasciicircum{}\&\#"
     )
+
+
+def test_greek_letters_need_no_package_in_latex():
+    table = summarise(results_of(np.ones((1, 1, 2)), [10], ["ε-greedy --x"]))
+    assert r"$\varepsilon$-greedy -{}-x &" in as_latex(readable(table), "")
 
 
 def test_text_rounds_to_the_interval_and_shows_failures():
