@@ -1,5 +1,6 @@
 """The study file: its schema, reading it, and overriding its keys."""
 
+import re
 import tomllib
 from collections.abc import Iterable
 from pathlib import Path
@@ -116,11 +117,15 @@ def locate(source: str | Path) -> Path:
 
 def _read(path: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        text = path.read_text(encoding="utf-8-sig")
+        return tomllib.loads(text)
     except UnicodeDecodeError:
         raise StudyError(f"{path} is not UTF-8 text, as TOML must be. Save it as UTF-8.") from None
     except tomllib.TOMLDecodeError as error:
-        raise StudyError(f"{path} is not valid TOML: {error}") from None
+        # In ASCII, which shows up a curly quote or a space that is not one.
+        lines, number = text.split("\n"), re.search(r"at line (\d+)", str(error))
+        line = f": {lines[int(number[1]) - 1]!a}" if number else ""
+        raise StudyError(f"{path} is not valid TOML: {error}{line}") from None
 
 
 def _explain(place: str, error: ValidationError) -> str:

@@ -120,6 +120,11 @@ def test_learners_of_one_name_are_told_apart_or_refused():
         expand(toy.study(learner=[{"name": "a"}, {"name": "b", "label": "a"}]))
 
 
+def test_a_line_that_is_not_toml_is_shown_with_what_cannot_be_seen(tmp_path):
+    with pytest.raises(StudyError, match=r"line 2.*'seed =\\xa01'"):
+        load(tmp_path, "\nseed =\xa01\n")
+
+
 def test_pythons_booleans_are_not_taken_for_text():
     assert load_study("taxi", ["environment.rainy=False"]).environment[0]["rainy"] is False
     with pytest.raises(StudyError, match="lower case"):
