@@ -1,5 +1,6 @@
 """The compiled part of an online run: it joins a learner to the true model. Nothing is checked."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -10,13 +11,14 @@ import numpy as np
 from jax import Array
 
 from hrljax.core import MDP, Policy, Task, checks
-from hrljax.core.arrays import is_concrete
+from hrljax.core.arrays import fold, is_concrete
 from hrljax.core.record import one_line
 from hrljax.online.batch_last import batch_last
 from hrljax.online.lanes import batch_max
 from hrljax.online.learner import ModelBased, OnlineLearner
 from hrljax.online.loops import Game, RunState, eager_loop, lazy_loop
-from hrljax.online.playing import player
+from hrljax.online.playing import acts_surely, player
+from hrljax.online.remembering import Remembering
 from hrljax.online.scoring import Answers, answers, scorer
 from hrljax.online.tables import has_short_rows
 from hrljax.sampling.episodes import seed_words
@@ -92,7 +94,8 @@ def advance(
     size = int(episodes) if record_at is None else len(record_at)
     count = checks.stored(episodes, np.int32)
     known, traced = answers(mdp, task, state.grid), traceable(learner, task.dtype)
-    return _advance(key, mdp, task, traced, state, known, count, record_at, size)
+    sure = acts_surely(task.options)
+    return _advance(key, mdp, task, traced, state, known, count, record_at, size, sure)
 
 
 def choice_table(task: Task, policy: Any) -> Array:
@@ -116,11 +119,12 @@ def _advance(
     episodes: Array,
     record_at: Array | None,
     size: int,
+    sure: bool,
 ) -> Run:
     arrays, settings = eqx.partition(learner, eqx.is_array)
 
     def loop(arrays: Any, *given: Any) -> tuple[RunState, Array]:
-        return _loop(size, restored(eqx.combine(arrays, settings)), *given)
+        return _loop(size, sure, restored(eqx.combine(arrays, settings)), *given)
 
     small = isinstance(learner, ModelBased) and has_short_rows(start.learner.outcomes.count)
     world_key, learner_key = jax.random.split(key)
@@ -134,6 +138,7 @@ def _advance(
 
 def _loop(
     size: int,
+    sure: bool,
     learner: Any,
     seed: Array,
     key: Array,
@@ -144,22 +149,44 @@ def _loop(
     episodes: Array,
     record_at: Array | None,
 ) -> tuple[RunState, Array]:
+    # Our own plans are greedy, and one option for each state is less to carry than every chance.
+    greedy = getattr(type(learner), "policy", None) is ModelBased.policy
+    pack, unpack = _greedy_form(task) if greedy else (lambda table: table,) * 2
+    if remembers := Remembering.suits(learner, start.learner):
+        learner = Remembering(learner)
+        start = start.with_fields(learner=learner.recall(task, start.learner))
+
     def choose(state: Any, number: Array) -> Array:
         policy = learner.policy(task, state, jax.random.fold_in(key, number))
-        return choice_table(task, policy)[:: start.grid.stride]
+        return pack(choice_table(task, policy)[:: start.grid.stride])
 
+    score = scorer(mdp, task.options, start.grid, known)
     game = Game(
         choose=choose,
-        play=partial(player(mdp, task.options, start.grid), seed),
+        play=partial(player(mdp, task.options, start.grid, sure), seed),
         update=partial(learner.update, task),
-        score=scorer(mdp, task.options, start.grid, known),
+        score=lambda choices: score(unpack(choices)),
         record=partial(_record, record_at),
     )
-    records = jnp.full(size, jnp.nan, task.dtype)
+    loop = partial(eager_loop, game)
     if getattr(learner, "lazy", False) and hasattr(learner, "stale"):
-        stale, replanned = partial(learner.stale, task), partial(learner.replanned, task)
-        return lazy_loop(game, stale, replanned, start, episodes, records)
-    return eager_loop(game, start, episodes, records)
+        loop = partial(
+            lazy_loop, game, partial(learner.stale, task), partial(learner.replanned, task)
+        )
+    records = jnp.full(size, jnp.nan, task.dtype)
+    end, records = loop(start.with_fields(choice=pack(start.choice)), episodes, records)
+    own = end.learner.statistics if remembers else end.learner
+    return end.with_fields(learner=own, choice=unpack(end.choice)), records
+
+
+def _greedy_form(task: Task) -> tuple[Callable[[Array], Array], Callable[[Array], Array]]:
+    """From one-hot chances to the number of the option, or -1 for a row of zeros, and back."""
+    numbers = np.arange(1, task.num_options + 1, dtype=task.dtype)[None, None]
+
+    def pack(choice: Array) -> Array:
+        return fold(jnp.add, choice * numbers, -1).astype(np.int32) - 1
+
+    return pack, partial(jax.nn.one_hot, num_classes=task.num_options, dtype=task.dtype)
 
 
 def _record(record_at: Array | None, records: Array, counts: Array, regrets: Array) -> Array:

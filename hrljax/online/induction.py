@@ -10,9 +10,9 @@ import numpy as np
 from jax import Array
 
 from hrljax.core import Policy, Task
-from hrljax.core.arrays import at_step, contract, near_best
+from hrljax.core.arrays import at_step, computed_once, contract, near_best
 from hrljax.online.support import Grid, Support
-from hrljax.online.tables import computed_once
+from hrljax.online.tables import greater, greatest, lesser
 
 # The value of an option that has not been tried. It beats any other, and arithmetic on it is safe.
 UNTRIED = 1e30
@@ -70,12 +70,12 @@ def backward_induction(
         # `tops` has the greatest of each row of `window` among the states of each kind of stop.
         (window, tops), (position, reaches, ends, reward, cap, inputs) = later, row
         if grid.stops_anywhere:
-            top = window[0].max()[None, None]
+            top = greatest(window[0])[None, None]
         else:
             stops = at_step(support.stops, (position + 1) * grid.stride)
             top = jnp.where(stops, window[:1, None], -jnp.inf).max(-1)
         tops = jnp.concatenate([top[None], tops])
-        best = jnp.maximum((tops + reaches).max((0, 1)), ends)
+        best = greater((tops + reaches).max((0, 1)), ends)
         best = computed_once(best) if grid.lags > 1 else best
         q = backup(Future(position, window.ravel(), best), reward, inputs)
         value = _capped_max(q, cap)
@@ -96,8 +96,10 @@ def backward_induction(
     _, q = jax.lax.scan(step_back, start, rows, reverse=True)
 
     values = _capped_max(q, ceil)
+    # In a terminal state every Q is `-inf`, so all options tie.
+    tried = jnp.where(near_best(q, True, axis=1), visits, jnp.inf) - _penalty(available, task)
+    choice = _first_least(tried)
     q = jnp.where(live[None, None], q, 0)
-    choice = _least_tried(near_best(q, available, axis=1), visits).astype(task.dtype)
     return Plan(
         value=contract("s,s->", task.initial, values[0]),
         values=jnp.pad(grid.fill(values), ((0, 1), (0, 0))),
@@ -117,8 +119,9 @@ def _capped_max(q: Array, cap: Array) -> Array:
     return jnp.where(best == -jnp.inf, 0, jnp.where(best > cap[..., None], cap[..., None], best))
 
 
-def _least_tried(tied: Array, visits: Array) -> Array:
-    """Mark the first of the tied options with the fewest visits, along axis 1."""
-    tied &= visits == jnp.where(tied, visits, jnp.inf).min(1, keepdims=True)
-    index = jax.lax.broadcasted_iota(np.int32, tied.shape, 1)
-    return index == jnp.where(tied, index, tied.shape[1]).min(1, keepdims=True)
+def _first_least(table: Array) -> Array:
+    """Ones at the first least entry along axis 1, if it is finite."""
+    index = jax.lax.broadcasted_iota(table.dtype, table.shape, 1)
+    least = lesser(table.min(1, keepdims=True), jnp.finfo(table.dtype).max)
+    first = jnp.where(table == least, index, table.shape[1]).min(1, keepdims=True)
+    return (index == computed_once(first)).astype(table.dtype)

@@ -18,7 +18,7 @@ from hrljax.online.sums import Sum
 from hrljax.online.support import Grid
 
 # Policies wait to be scored together until they hold this many numbers, or there are this many.
-_BLOCK_NUMBERS, _BLOCK_EPISODES = 16_384, 32
+_BLOCK_NUMBERS, _BLOCK_EPISODES = 16_384, 8
 # A batch plans again once its members have, on average, waited for this many episodes.
 _PATIENCE = 4.0
 
@@ -45,7 +45,7 @@ class RunState(Record):
 class Game(NamedTuple):
     """The learner and the true model, as the loops see them. Episodes are numbered from 0."""
 
-    choose: Callable[[Any, Array], Array]  # (learner's state, number) to a choice table
+    choose: Callable[[Any, Array], Array]  # (learner's state, number) to a table of choices
     play: Callable[[Array, Array], Episode]  # (choice table, number)
     update: Callable[[Any, Episode], Any]
     score: Scorer

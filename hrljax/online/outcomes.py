@@ -61,9 +61,10 @@ class DenseOutcomes(eqx.Module):
     def add(self, seen: Sightings) -> tuple["DenseOutcomes", bool]:
         """Count an episode's outcomes, and say whether there was room for them."""
         if has_short_rows(self.count):
-            shape, at = self.count.shape, (seen.column, seen.cell)
-            reward = self.reward and self.reward.plus(in_rows(shape, seen.reward, *at))
-            return DenseOutcomes(self.count + in_rows(shape, seen.count, *at), reward), True
+            shape, once = self.count.shape, jnp.ones_like(seen.count)
+            at = jnp.where(seen.count > 0, seen.column * shape[2] + seen.cell, -1)
+            reward = self.reward and self.reward.plus_in_rows(at, seen.reward)
+            return DenseOutcomes(self.count + in_rows(shape, once, at), reward), True
         seen = seen.distinct()
         place = _or_nowhere(seen, self.count, seen.column, seen.cell)
         return DenseOutcomes(*_tally(self, place, seen)), True

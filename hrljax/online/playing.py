@@ -1,7 +1,7 @@
 """Playing one episode. It has the law of `hrljax.simulate`, arranged for one episode at a time.
 
-With one episode the cost is the number of operations in the loop over steps. So the draws are all
-made before it, and a step is one fused operation on one packed number.
+With one episode the cost is the number of operations in the loop over steps. So a step, with its
+draws, is one fused operation on one packed number.
 """
 
 from collections.abc import Callable
@@ -15,14 +15,15 @@ import numpy as np
 from jax import Array
 
 from hrljax.core import MDP, Bernoulli, Options, OutcomeReward, Sparse
-from hrljax.core.arrays import at_step
+from hrljax.core.arrays import at_step, is_concrete
 from hrljax.core.transitions import entry
 from hrljax.online.experience import Episode, WholeEpisode
 from hrljax.online.support import Grid
 from hrljax.online.tables import read
 from hrljax.sampling.draws import DRAW_RANGE, pick, threefry, threshold, thresholds
 
-# `play(seed, choice, number)`: from two uint32 words and a `[J, S, O]` table, that episode.
+# `play(seed, choice, number)`: that episode, from two uint32 words and `[J, S, O]` chances or
+# `[J, S]` options.
 Player = Callable[[Array, Array, Array], Episode]
 _FEW_OUTCOMES = 5
 # The draws of each step. They are numbered so that a draw is the same whichever others are needed.
@@ -40,8 +41,15 @@ class _Walker(NamedTuple):
     won: Any  # a Bernoulli reward
 
 
-def player(mdp: MDP, options: Options, grid: Grid) -> Player:
-    """Build the sampling tables once. Nothing is checked."""
+def acts_surely(options: Options) -> bool:
+    """Whether the options are known to leave no action to chance."""
+    if options.is_primitive or not is_concrete(options.policy):
+        return options.is_primitive
+    return bool(np.isin(np.asarray(options.policy), (0, 1)).all())
+
+
+def player(mdp: MDP, options: Options, grid: Grid, sure: bool = False) -> Player:
+    """Build the sampling tables once. Options that are `sure` of their actions save a draw."""
     horizon, clocks = mdp.horizon, options.num_clocks(mdp.horizon)
     start_table, outcome_table = thresholds(mdp.initial), thresholds(mdp.transition.probability)
     action_table = None if options.is_primitive else thresholds(options.policy)
@@ -62,16 +70,16 @@ def player(mdp: MDP, options: Options, grid: Grid) -> Player:
     )
     pack, unpack = _packing(sizes)
 
-    def move(walker: _Walker, step: Array, draws: dict[int, Array], choose: Callable) -> _Walker:
+    def move(walker: _Walker, step: Array, draws: list[Array], choose: Callable) -> _Walker:
         state, position = walker.state, jax.lax.div(step, np.int32(grid.stride))
         clock = step - position * grid.stride if regular else walker.clock
-        option = choose(position, state)
+        option = choose(draws[_OPTION], position, state)
         if grid.stride > 1 or not regular:
             option = jnp.where(clock == 0, option, walker.option)
         action = option
         if action_table is not None:
-            table = at_step(action_table, step)
-            action = _pick(table, draws[_ACTION], jnp.minimum(clock, len(table) - 1), state, option)
+            table, draw = at_step(action_table, step), jnp.uint32(0) if sure else draws[_ACTION]
+            action = _pick(table, draw, jnp.minimum(clock, len(table) - 1), state, option)
         arrival = outcome = _pick(at_step(outcome_table, step), draws[_OUTCOME], state, action)
         if isinstance(mdp.transition, Sparse):
             arrival = read(mdp.transition.successor, state, action, outcome, row=step)
@@ -90,18 +98,21 @@ def player(mdp: MDP, options: Options, grid: Grid) -> Player:
         return entry(mdp.reward.mean, jnp.asarray(steps), state, action)
 
     def play(seed: Array, choice: Array, number: Array) -> Episode:
-        def draw(use: int, steps: np.ndarray = steps) -> Array:
-            blocks = (3 * steps + use // 2).astype(np.uint32)
-            return threefry(seed, number.astype(np.uint32), jnp.asarray(blocks))[use % 2] >> 1
+        def draws_at(step: Array) -> list[Array]:
+            blocks = ((3 * step + block).astype(np.uint32) for block in range(3))
+            return [w >> 1 for b in blocks for w in threefry(seed, number.astype(np.uint32), b)]
 
-        def advance(words: list[Array], row: tuple) -> tuple[list[Array], list[Array]]:
+        def advance(words: list[Array], step: Array) -> tuple[list[Array], list[Array]]:
             # Each record is written a step late, as a plain copy, or XLA would work it out twice.
-            return pack(move(unpack(words), row[0], row[1], choose)), words
+            return pack(move(unpack(words), step, draws_at(step), choose)), words
 
-        choose = partial(_choose, jnp.swapaxes(choice, 1, 2), draw(_OPTION, steps[:: grid.stride]))
-        draws = {use: draw(use) for use in (_OUTCOME, _REWARD, _ACTION, _STOP)}
-        start = _Walker(_pick(start_table, draw(_START, steps[0])), *[jnp.int32(0)] * 5)
-        last, earlier = jax.lax.scan(advance, pack(start), (steps, draws))
+        choose = (
+            partial(_look_up, choice)
+            if choice.ndim == 2
+            else partial(_choose, jnp.swapaxes(choice, 1, 2))
+        )
+        start = _Walker(_pick(start_table, draws_at(jnp.int32(0))[_START]), *[jnp.int32(0)] * 5)
+        last, earlier = jax.lax.scan(advance, pack(start), steps)
         later = [jnp.append(words[1:], word) for words, word in zip(earlier, last, strict=True)]
         before, after = unpack(earlier), unpack(later)
         actions = after.option if action_table is None else after.action
@@ -148,9 +159,14 @@ def _pick(table: Array, draw: Array, *row: Array) -> Array:
     return sum(((draw >= end).astype(np.int32) for end in ends), jnp.int32(0))
 
 
-def _choose(choice: Array, draws: Array, position: Array, state: Array) -> Array:
+def _look_up(chosen: Array, draw: Array, position: Array, state: Array) -> Array:
+    """The option in a `[J, S]` table, which has -1 where there is none."""
+    return jnp.maximum(read(chosen, state, row=position), 0)
+
+
+def _choose(choice: Array, draw: Array, position: Array, state: Array) -> Array:
     """The option that a position's draw chooses in a state, by a `[J, O, S]` table."""
-    options, draw = choice.shape[1], at_step(draws, position)
+    options = choice.shape[1]
     if options > _FEW_OUTCOMES:
         return pick(thresholds(choice[position, :, state]), draw)
     chances = [read(choice[:, option], state, row=position) for option in range(options)]

@@ -196,13 +196,17 @@ def _scan(size: int, equation: JaxprEqn, *inputs: Any) -> list[Any]:
     )
     widen = _carried(size, body, _flags(equation.invars, inputs), end - count, count)
 
+    shapes: list[tuple[int, ...]] = []
+
     def step(carry: list[Any], row: tuple[Any, ...]) -> tuple[list[Any], list[Any]]:
         outputs = replay(size, body, *inputs[: end - count], *carry, *row)
-        return widen(outputs[:count]), outputs[count:]
+        # XLA stores a row with short axes one number at a time, and a flat one by vectors.
+        shapes[:] = map(jnp.shape, outputs[count:])
+        return widen(outputs[:count]), list(map(jnp.ravel, outputs[count:]))
 
     settings = {name: equation.params[name] for name in ("length", "reverse", "unroll")}
     carry, stacked = lax.scan(step, widen(inputs[end - count : end]), inputs[end:], **settings)
-    return [*carry, *stacked]
+    return [*carry, *(x.reshape(len(x), *s) for x, s in zip(stacked, shapes, strict=True))]
 
 
 def _while(size: int, equation: JaxprEqn, *inputs: Any) -> list[Any]:

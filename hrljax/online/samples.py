@@ -9,6 +9,7 @@ from jax import Array
 
 from hrljax.core.transitions import lookup
 from hrljax.online.lanes import batch_max
+from hrljax.online.tables import greater, lesser
 
 # Up to this many outcomes, trying each as the threshold beats searching for it.
 FEW_OUTCOMES = 8
@@ -53,15 +54,20 @@ class Samples(NamedTuple):
         some outcome's value attains that. So nothing has to be sorted.
         """
         if self.cell is None and len(self.count) <= FEW_OUTCOMES:
-            counts, values = jnp.unstack(self.count), jnp.unstack(self.value)
+            # Measured from the greatest, equal values give exact ties.
+            top = reduce(greater, jnp.unstack(self.value))
+            counts, values = jnp.unstack(self.count), [v - top for v in jnp.unstack(self.value)]
 
             def at_threshold(j: int) -> Array:
-                terms = (counts[i] * _excess(v, values[j]) for i, v in enumerate(values) if i != j)
-                return reduce(jnp.add, terms, kept * values[j])
+                # Each pair is compared in one order, so that its two thresholds share the work.
+                others = (i for i in range(len(values)) if i != j)
+                terms = (counts[i] * greater(values[min(i, j)], values[max(i, j)]) for i in others)
+                return reduce(jnp.add, terms, (counts[j] - (visits - kept)) * values[j])
 
-            return reduce(_lesser, map(at_threshold, range(len(values))))
+            least = reduce(lesser, map(at_threshold, range(len(values))))
+            return jnp.where(kept > 0, kept * top + least, 0)
         threshold = self._quantile(visits - kept, kept > 0)
-        above = self.total(self.count * _excess(self.value, self.spread(threshold)))
+        above = self.total(self.count * greater(self.value - self.spread(threshold), 0))
         return jnp.where(kept > 0, kept * threshold + above, 0)
 
     def _quantile(self, mass: Array, wanted: Array) -> Array:
@@ -88,14 +94,3 @@ class Samples(NamedTuple):
             return jax.lax.while_loop(lambda e: batch_max(jnp.any(e[0] < e[1])), narrow, ends)[0]
 
         return jax.lax.cond(batch_max(wanted.any()), search, lambda: jnp.zeros_like(mass))
-
-
-# `maximum` and `minimum` take several instructions each, to pass NaN on. The values are never NaN
-# unless the rewards are, and those are added afterwards.
-def _excess(value: Array, threshold: Array) -> Array:
-    difference = value - threshold
-    return jnp.where(difference > 0, difference, 0)
-
-
-def _lesser(first: Array, second: Array) -> Array:
-    return jnp.where(first < second, first, second)

@@ -13,13 +13,14 @@ import numpy as np
 from jax import Array
 
 from hrljax.core import Episodes, Task
+from hrljax.core.arrays import computed_once
 from hrljax.core.memory import require_memory
 from hrljax.core.record import Record
 from hrljax.online.experience import runs_of
 from hrljax.online.outcomes import DenseOutcomes, ListOutcomes, Outcomes, Sightings, SlotOutcomes
 from hrljax.online.sums import Sum
 from hrljax.online.support import Grid, Support, grid_of, most_outcomes, support_of
-from hrljax.online.tables import computed_once, has_short_rows, in_rows
+from hrljax.online.tables import has_short_rows, in_rows
 
 # A row of up to this many counts is read whole faster than a list of its nonzero entries.
 _SMALL_ROW = 16_384
@@ -159,9 +160,10 @@ def count_episode(task: Task, statistics: Statistics, episode: Episodes) -> Stat
     outcomes, fits = statistics.outcomes.add(seen)
     count, planned, stale = statistics.count, statistics.planned_count, statistics.stale
     if has_short_rows(count):
-        count += in_rows(count.shape, times, cell)
-        reward = statistics.reward.plus(in_rows(count.shape, paid, cell))
-        squared = statistics.squared_reward.plus(in_rows(count.shape, paid**2, cell))
+        cell = jnp.where(runs.started, cell, -1)
+        count += in_rows(count.shape, jnp.ones_like(times), cell)
+        reward = statistics.reward.plus_in_rows(cell, paid)
+        squared = statistics.squared_reward.plus_in_rows(cell, paid**2)
         if planned is not None:
             stale |= jnp.any(count - planned >= jnp.maximum(planned, 1))
     else:

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from hrljax.core.arrays import UNROLLED, computed_once
 from hrljax.core.transitions import entry, flat_index
 
 _FEW_TO_READ = 32
@@ -51,9 +52,20 @@ def parts(table: Array, row: Array | int) -> list[Array]:
     return [part.reshape(table.shape[2:]) for part in slices]
 
 
-def computed_once(table: Array) -> Array:
-    """The same floats. XLA would work a cheap result out again at every use, but not a quotient."""
-    return table / jnp.where(jnp.isnan(table), table, 1)
+# `maximum` and `minimum` take four instructions each, to pass NaN on. These take one.
+def greater(first: Array, second: Array | int) -> Array:
+    """The greater of numbers that are not NaN."""
+    return jnp.where(first > second, first, second)
+
+
+def lesser(first: Array, second: Array) -> Array:
+    """The lesser of numbers that are not NaN."""
+    return jnp.where(first < second, first, second)
+
+
+def greatest(values: Array) -> Array:
+    """The greatest of a row of numbers that are not NaN."""
+    return reduce(greater, jnp.unstack(values)) if len(values) <= UNROLLED else values.max()
 
 
 def has_short_rows(table: Array) -> bool:
@@ -61,20 +73,37 @@ def has_short_rows(table: Array) -> bool:
     return math.prod(table.shape[1:]) <= _FEW_TO_ADD
 
 
-def in_rows(shape: tuple[int, ...], amount: Array, *place: Array) -> Array:
-    """A table of zeros, with `amount[j]` at `place[j]` in row j.
+def has_few_columns(table: Array) -> bool:
+    """Whether `from_rows` suits a table."""
+    return table.ndim == 2 and table.shape[1] <= _FEW_TO_READ
 
-    If there are more amounts than rows, the first row is shared by the surplus.
-    """
-    shared, shape = len(amount) - shape[0] + 1, (len(amount), *shape[1:])
 
-    def along_rows(column: Array) -> Array:
-        return jax.lax.broadcast_in_dim(column, shape, (0,))
+def from_rows(table: Array, place: Array) -> Array:
+    """`table[j, place[j]]` for each row j, or 0 where there is no such place."""
+    place = _stored(place)
+    terms = (
+        jnp.where(place == i, column, 0) for i, column in enumerate(jnp.unstack(table, axis=1))
+    )
+    return reduce(jnp.add, terms)
 
-    table = along_rows(amount)
-    for axis, index in enumerate(place, 1):
-        here = along_rows(index) == jax.lax.broadcasted_iota(np.int32, shape, axis)
-        table = jnp.where(here, table, 0)
+
+def with_in_rows(table: Array, entries: Array, place: Array) -> Array:
+    """The table with `entries[j]` at the flat index `place[j]`, if there is one, of row j."""
+    shape = table.shape
+    axes = (jax.lax.broadcasted_iota(np.int32, shape, axis) for axis in range(1, len(shape)))
+    place, entries = (jax.lax.broadcast_in_dim(x, shape, (0,)) for x in (_stored(place), entries))
+    return jnp.where(place == flat_index(shape[1:], *axes), entries, table)
+
+
+def in_rows(shape: tuple[int, ...], amount: Array, place: Array) -> Array:
+    """`with_in_rows` of zeros. If there are more amounts than rows, the first takes the surplus."""
+    shared = len(amount) - shape[0] + 1
+    table = with_in_rows(jnp.zeros((len(amount), *shape[1:]), amount.dtype), amount, place)
     if shared == 1:
         return table
     return jnp.concatenate([table[:shared].sum(0, table.dtype, keepdims=True), table[shared:]])
+
+
+def _stored(place: Array) -> Array:
+    """`computed_once` for a small whole number. XLA would work it out again for every column."""
+    return computed_once(place.astype(np.float32)).astype(np.int32)

@@ -1,6 +1,6 @@
 """FH-SMDP-UCRL: Algorithms 1 and 2 of Drappo, Metelli and Restelli."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -16,6 +16,13 @@ from hrljax.online.outcomes import DenseOutcomes, Outcomes
 from hrljax.online.samples import Samples
 from hrljax.online.statistics import Statistics
 from hrljax.online.support import Grid, Support, support_of
+
+
+class Estimates(NamedTuple):
+    """The `[J, O, S]` tables that extended value iteration needs, beside the counts."""
+
+    reward: Array  # the greatest mean in its confidence set
+    moved: Array  # the share of the mass that goes to the best outcome (eta)
 
 
 class UCRL(Optimistic):
@@ -39,6 +46,14 @@ class UCRL(Optimistic):
         one_of("radius", self.radius, ("weissman", "dkw", "paper"))
 
     def _plan(self, task: Task, state: Statistics, key: Any) -> Plan:
+        return self._plan_with(task, state, self._estimates(task, state))
+
+    def _plan_with(self, task: Task, state: Statistics, estimates: Estimates) -> Plan:
+        certified = self._is_certified(state) & (self.radius != "paper")
+        model = state.outcomes, state.rows, state.moments()[0], estimates
+        return _extended_values(task, state.grid, state.support, *model, certified)
+
+    def _estimates(self, task: Task, state: Statistics) -> Estimates:
         scale, delta = self.scale.astype(task.dtype), self.delta.astype(task.dtype)
         support = state.support
         visits, mean, variance = state.moments()
@@ -55,9 +70,7 @@ class UCRL(Optimistic):
                 radius = radii.weissman_radius(visits, support.size[..., None], log)
         reward = jnp.minimum(mean + scale * bonus, support.most[..., None])
         reward += jnp.where(visits > 0, 0, UNTRIED)
-        certified = self._is_certified(state) & (self.radius != "paper")
-        model = state.outcomes, state.rows, visits, reward, scale * radius
-        return _extended_values(task, state.grid, support, *model, certified)
+        return Estimates(reward, _moved(scale * radius, visits))
 
 
 def optimistic_mean(probability: Any, values: Any, radius: Any, support: Any = None) -> Array:
@@ -76,6 +89,9 @@ def optimistic_mean(probability: Any, values: Any, radius: Any, support: Any = N
         3.4
     """
     values = checks.shaped("values", values, outcome=None)
+    values = checks.checked(
+        "values", ["outcome"], abs(values) < np.inf, values, "is {}, not finite"
+    )
     probability = checks.shaped("probability", probability, outcome=len(values))
     dtype = checks.float_type(probability, values)
     probability = checks.distributions("probability", ["outcome"], probability * 1.0, True)
@@ -122,7 +138,6 @@ def _read_radius(name: str, axes: Any, radius: Any) -> Any:
 
 
 def _moved(radius: Array, visits: Array) -> Array:
-    """The share of the mass that goes to the best outcome (eta)."""
     return jnp.where(visits == 0, 1, jnp.minimum(radius / 2, 1))
 
 
@@ -139,8 +154,7 @@ def _extended_values(
     outcomes: Outcomes,
     rows: np.ndarray,
     visits: Array,
-    reward: Array,
-    radius: Array,
+    estimates: Estimates,
     certified: Array | bool = False,
 ) -> Plan:
     def backup(future: Future, reward: Array, tables: tuple[Array, ...]) -> Array:
@@ -154,13 +168,14 @@ def _extended_values(
         q = outcomes.read(row, future.values, lambda samples: _backup(samples, *inputs))
         return q.reshape(reward.shape)
 
-    tables = rows, visits, _moved(radius, visits)
+    reward, tables = estimates.reward, (rows, visits, estimates.moved)
     return backward_induction(task, grid, support, backup, reward, tables, visits, certified)
 
 
 @jax.jit
 def _optimistic_mean(probability: Array, values: Array, radius: Array, support: Array) -> Array:
     mass, best = probability.sum(keepdims=True), jnp.where(support, values, -jnp.inf).max()
+    values = jnp.where(support, values, best)  # so that a huge one outside it costs no precision
     samples = Samples(probability[:, None], values[:, None], support[:, None], None, None, 1)
     return _backup(samples, mass, _moved(radius, mass), best, 0 * mass)[0]
 
@@ -175,4 +190,5 @@ def _iterate(task: Task, reward: Array, law: Array, bonus: Array, radius: Array)
     radius = grid.take(jnp.broadcast_to(radius, reward.shape))
     reward = jnp.minimum(grid.take(reward + bonus), support.most[..., None])
     rows = np.arange(horizon, dtype=np.int32)
-    return _extended_values(task, grid, support, outcomes, rows, mass, reward, radius)
+    estimates = Estimates(reward, _moved(radius, mass))
+    return _extended_values(task, grid, support, outcomes, rows, mass, estimates)

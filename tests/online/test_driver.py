@@ -78,6 +78,35 @@ def test_a_continued_run_equals_one_long_run_and_traced_options_agree():
     np.testing.assert_allclose(together, [whole.regret, regret(keys[1], *other, 1.0)], rtol=1e-10)
 
 
+class Forwarding(eqx.Module):
+    """Hides one of our learners from the driver, which then takes none of its short cuts."""
+
+    inner: UCRL
+
+    def init(self, task):
+        return {"ours": self.inner.init(task)}
+
+    def policy(self, task, state, key):
+        return self.inner.policy(task, state["ours"], key)
+
+    def update(self, task, state, episode):
+        return {"ours": self.inner.update(task, state["ours"], episode)}
+
+
+def test_the_short_cuts_for_our_own_learners_change_nothing():
+    mdp, options = hj.testing.example_problem()
+    greedy = np.eye(2)[np.asarray(options.policy).argmax(-1)]
+    options, learner = options.with_fields(policy=jnp.asarray(greedy)), UCRL(0.2)
+    quick = run(KEY, mdp, options, learner, 300)
+    # Traced options are not known to be sure of their actions.
+    plain = jax.jit(
+        lambda policy: run(KEY, mdp, options.with_fields(policy=policy), Forwarding(learner), 300)
+    )(options.policy)
+    np.testing.assert_allclose(quick.regret, plain.regret, rtol=1e-12)
+    np.testing.assert_array_equal(quick.policy.choice, plain.policy.choice)
+    np.testing.assert_array_equal(quick.state.learner.count, plain.state.learner["ours"].count)
+
+
 @dataclasses.dataclass
 class Coin:
     """Neither a pytree nor hashable."""

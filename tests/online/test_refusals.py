@@ -1,6 +1,5 @@
 """Bad input gets an error that names the cause."""
 
-import equinox as eqx
 import jax
 import numpy as np
 import pytest
@@ -8,6 +7,7 @@ import pytest
 import hrljax as hj
 from hrljax.online import UCBVI, UCRL, QLearning, Room, Subtask, run, two_phase
 from hrljax.online.driver import prepare
+from tests.online.test_driver import Forwarding
 
 KEY = jax.random.key(0)
 MDP, OPTIONS = hj.envs.river(states=3, horizon=6, duration=2)
@@ -73,25 +73,10 @@ def test_a_state_that_traced_options_do_not_suit_has_no_regret(learner):
     assert np.isnan(regret(OPTIONS.with_fields(initiation=np.ones((6, 3, 2), bool))))
 
 
-class Wrapper(eqx.Module):
-    """A user's learner that holds one of ours."""
-
-    inner: UCRL
-
-    def init(self, task):
-        return {"ours": self.inner.init(task)}
-
-    def policy(self, task, state, key):
-        return self.inner.policy(task, state["ours"], key)
-
-    def update(self, task, state, episode):
-        return {"ours": self.inner.update(task, state["ours"], episode)}
-
-
 def test_statistics_inside_a_learner_get_room_for_the_whole_run():
     mdp, options = hj.envs.four_rooms()
     task = hj.Task.of(mdp, options)
-    state = jax.eval_shape(lambda: prepare(mdp, task, Wrapper(UCRL()), 12_345))
+    state = jax.eval_shape(lambda: prepare(mdp, task, Forwarding(UCRL()), 12_345))
     assert state.learner["ours"].outcomes.count.shape == (50, 12_345)
 
 
