@@ -36,10 +36,10 @@ plugins:
             # Members that only the library calls. They are private, and may change.
             filters:
               - "!^_"
-              - "!^(unchecked|with_fields|check|check_state|check_undiscounted|doubts|q_by_option)$"
+              - "!^(unchecked|with_fields|check|check_undiscounted|doubts|q_by_option)$"
               - "!^(acting|stopping|num_clocks|longest_duration|hides_actions|only_actions|made)$"
               - "!^(expectation|push|merged|per_outcome|listing|covers_any_choice|backup)$"
-              - "!^(needs_outcome_rewards|samples_plans|kept_if|usable_actions|actions_used)$"
+              - "!^(kept_if|usable_actions|actions_used)$"
               - "!^(by_row|noting|relabelled|origin|arrival)$"
             members_order: source
             merge_init_into_class: true

@@ -10,7 +10,6 @@ from hrljax.online.loops import RunState
 from hrljax.online.phases import TwoPhaseRun, learn_options, solve_subtasks, two_phase
 from hrljax.online.posterior import PosteriorSampling
 from hrljax.online.qlearning import QLearning
-from hrljax.online.statistics import Room, Statistics
 from hrljax.online.support import known_support
 from hrljax.online.ucbvi import UCBVI, empirical_plan
 from hrljax.online.ucrl import UCRL, extended_value_iteration, optimistic_mean
@@ -24,10 +23,8 @@ __all__ = [
     "Plan",
     "PosteriorSampling",
     "QLearning",
-    "Room",
     "Run",
     "RunState",
-    "Statistics",
     "Subtask",
     "TwoPhaseRun",
     "empirical_plan",

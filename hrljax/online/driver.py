@@ -13,7 +13,7 @@ from hrljax.core.memory import require_memory
 from hrljax.online.compiled import Run, advance
 from hrljax.online.learner import ModelBased, OnlineLearner, check_intact
 from hrljax.online.loops import RunState
-from hrljax.online.statistics import Room, with_room
+from hrljax.online.statistics import Capacity, with_room
 from hrljax.online.sums import Sum
 from hrljax.online.support import Grid, grid_of, is_support_of, suits
 
@@ -101,10 +101,10 @@ def prepare(
     grid = grid or grid_of(task.options, task.horizon)
     if own is not None:
         if isinstance(learner, ModelBased):
-            learner.check_state(task, own)
+            learner._check_state(task, own)
         own = with_room(task, own, total, more=budget is None)
-    elif isinstance(learner, ModelBased):
-        own = learner.init(task, Room(total, _outcomes_per_cell(mdp, task.options), grid))
+    elif isinstance(learner, ModelBased) and type(learner).init is ModelBased.init:
+        own = learner._init(task, Capacity(total, _outcomes_per_cell(mdp, task.options), grid))
     else:
         own = with_room(task, learner.init(task), total, more=False)
     start = state if isinstance(state, RunState) else _no_episodes(task, grid)

@@ -15,7 +15,7 @@ from hrljax.core.consistency import check_episodes
 from hrljax.online.induction import Plan
 from hrljax.online.statistics import (
     STORAGES,
-    Room,
+    Capacity,
     Statistics,
     count_episode,
     empty_statistics,
@@ -61,33 +61,36 @@ class ModelBased(eqx.Module):
     pool: bool = eqx.field(default=False, static=True, kw_only=True)
     lazy: bool = eqx.field(default=False, static=True, kw_only=True)
     storage: str = eqx.field(default="auto", static=True, kw_only=True)
-    samples_plans: ClassVar[bool] = False
+    _samples_plans: ClassVar[bool] = False
 
     def __check_init__(self) -> None:
-        one_of("storage", self.storage, STORAGES)
-        one_of("pool", self.pool, (False, True))
-        one_of("lazy", self.lazy, (False, True))
+        checks.one_of("storage", self.storage, *STORAGES)
+        checks.one_of("pool", self.pool, False, True)
+        checks.one_of("lazy", self.lazy, False, True)
 
     @property
-    def needs_outcome_rewards(self) -> bool:
+    def _needs_outcome_rewards(self) -> bool:
         return False
 
-    def init(self, task: Task, room: Room | None = None) -> Statistics:
-        """Statistics of no episodes. `hrljax.online.run` passes the room that it needs."""
+    def init(self, task: Task, *, episodes: int = 10_000) -> Statistics:
+        """Empty statistics, with room for at least that many episodes. `run` makes its own room."""
+        return self._init(task, Capacity(checks.whole_number("episodes", episodes)))
+
+    def _init(self, task: Task, capacity: Capacity) -> Statistics:
         task.check_undiscounted()
         check_settings(self)
         return empty_statistics(
             task,
-            room or Room(),
+            capacity,
             pool=self.pool,
             lazy=self.lazy,
             storage=self.storage,
-            outcome_rewards=self.needs_outcome_rewards,
+            outcome_rewards=self._needs_outcome_rewards,
         )
 
     def plan(self, task: Task, state: Statistics, key: Array | None = None) -> Plan:
         """The next policy, with the values that led to it."""
-        if key is None and self.samples_plans:
+        if key is None and self._samples_plans:
             raise ValueError(f"{type(self).__name__} draws its plans at random, so it needs a key")
         check_intact(state)
         return _plan(self, task, state, key)
@@ -110,7 +113,7 @@ class ModelBased(eqx.Module):
         planned = jnp.where(state.stale, state.count, state.planned_count)
         return state.with_fields(planned_count=planned, stale=jnp.zeros_like(state.stale))
 
-    def check_state(self, task: Task, state: Any) -> None:
+    def _check_state(self, task: Task, state: Any) -> None:
         """Raise unless this learner can go on from statistics of this form on this task."""
         if not isinstance(state, Statistics):
             raise ValueError(f"state holds a {type(state).__name__}, not a learner's statistics")
@@ -127,7 +130,7 @@ class ModelBased(eqx.Module):
         ):
             if found != needed:
                 raise ValueError(f"state was made with {what}={found}, but this run has {needed}")
-        if self.needs_outcome_rewards and state.outcomes.reward is None:
+        if self._needs_outcome_rewards and state.outcomes.reward is None:
             raise ValueError("state lacks the rewards by outcome that the Bernstein bonus needs")
 
     def _plan(self, task: Task, state: Statistics, key: Any) -> Plan:
@@ -159,7 +162,7 @@ def check_intact(state: Any) -> None:
     if any(is_concrete(one.intact) and not one.intact for one in statistics_in(state)):
         raise ValueError(
             "the statistics ran out of room for new outcomes: raise budget= in run, or "
-            "Room(episodes=) in init, to the number of episodes that they will count"
+            "episodes= in init, to the number of episodes that they will count"
         )
 
 
@@ -168,13 +171,6 @@ def check_settings(learner: Any) -> None:
     for name, value in vars(learner).items():
         if shape := getattr(value, "shape", ()):
             raise ValueError(f"{name} has shape {shape}: map over it with batched or jax.vmap")
-
-
-def one_of(name: str, value: Any, choices: tuple[Any, ...]) -> Any:
-    """Check a setting that selects code, and so is static."""
-    if not isinstance(value, str | bool | int) or value not in choices:
-        raise ValueError(f"{name} is {value!r}, but must be one of {', '.join(map(repr, choices))}")
-    return value
 
 
 @jax.jit

@@ -30,15 +30,13 @@ class RunState(Record):
         learner: the learner's own state.
         episodes: how many have been played.
         plans: how many policies the learner has made.
-        regret: their sum of losses.
-        choice: `[J, S, O]`, the policy of the last episode, at the steps where options start.
     """
 
     learner: Any
     episodes: Array
     plans: Array
     regret: Sum
-    choice: Array
+    choice: Array  # [J, S, O], the policy of the last episode, at the steps where options start
     grid: Grid = eqx.field(static=True)
 
 

@@ -15,7 +15,7 @@ from hrljax.core.compatibility import check_options, check_single
 from hrljax.core.subtasks import Subtask, options_from, steady_policy
 from hrljax.online.compiled import Run, advance, restored, traceable
 from hrljax.online.driver import check_outcome, prepare, read_record_at
-from hrljax.online.learner import ModelBased, OnlineLearner, one_of
+from hrljax.online.learner import ModelBased, OnlineLearner
 from hrljax.online.ucbvi import empirical_plan
 from hrljax.online.ucrl import UCRL
 from hrljax.planning import solve
@@ -205,9 +205,8 @@ def _first_phase(
     each: int | Array,
     most: int,
 ) -> Options:
-    if one_of("output", output, ("greedy", "last")) == "greedy" and not isinstance(
-        learner, ModelBased
-    ):
+    checks.one_of("output", output, "greedy", "last")
+    if output == "greedy" and not isinstance(learner, ModelBased):
         raise ValueError(f"{type(learner).__name__} keeps no empirical model: use output='last'")
     keys = jax.random.split(key, len(subtasks))
     traced, count = traceable(learner, mdp.dtype), checks.stored(each, np.int32)

@@ -42,7 +42,7 @@ class PosteriorSampling(ModelBased):
         storage: as for `UCRL`.
     """
 
-    samples_plans: ClassVar[bool] = True
+    _samples_plans: ClassVar[bool] = True
 
     def _plan(self, task: Task, state: Statistics, key: Any) -> Plan:
         grid, support, states = state.grid, state.support, task.num_states

@@ -33,24 +33,24 @@ class QLearning(eqx.Module):
         epsilon: the chance of choosing evenly among the options that can start. Otherwise the
             choice is even among the best.
         decay: the n-th update of a cell has the step size `n ** -decay`.
-        initial: the estimate of a cell that has not been visited.
+        initial_value: the estimate of a cell that has not been visited.
     """
 
     epsilon: Array
     decay: Array
-    initial: Array
+    initial_value: Array
 
-    def __init__(self, epsilon: Any = 0.1, decay: Any = 0.7, initial: Any = 0.0) -> None:
+    def __init__(self, epsilon: Any = 0.1, decay: Any = 0.7, initial_value: Any = 0.0) -> None:
         self.epsilon = checks.number("epsilon", epsilon, 0, 1)
         self.decay = checks.number("decay", decay, 0, 1)
-        self.initial = checks.number("initial", initial, -math.inf, math.inf)
+        self.initial_value = checks.number("initial_value", initial_value, -math.inf, math.inf)
 
     def init(self, task: Task) -> QTable:
         """Estimates from no episodes."""
         task.check_undiscounted()
         check_settings(self)
         shape = task.horizon, task.num_states, task.num_options
-        q = jnp.full(shape, self.initial, task.dtype)
+        q = jnp.full(shape, self.initial_value, task.dtype)
         return QTable(q, jnp.zeros(shape, np.int32), self.decay)
 
     def policy(self, task: Task, state: QTable, key: Array | None = None) -> Policy:

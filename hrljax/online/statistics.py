@@ -28,7 +28,7 @@ _MOST_SLOTS = 32
 STORAGES = ("auto", "dense", "slots", "list")
 
 
-class Room(NamedTuple):
+class Capacity(NamedTuple):
     """What the statistics must have room for. Results do not depend on it.
 
     Attributes:
@@ -37,7 +37,7 @@ class Room(NamedTuple):
         grid: that of the options, if it was worked out before they were traced.
     """
 
-    episodes: int = 10_000
+    episodes: int
     outcomes: int | None = None
     grid: Grid | None = None
 
@@ -101,14 +101,17 @@ class Statistics(Record):
 
 
 def empty_statistics(
-    task: Task, room: Room, *, pool: bool, lazy: bool, storage: str, outcome_rewards: bool
+    task: Task, capacity: Capacity, *, pool: bool, lazy: bool, storage: str, outcome_rewards: bool
 ) -> Statistics:
     """Statistics of no episodes, in the cheapest form that has the room."""
-    grid = room.grid or grid_of(task.options, task.horizon)
+    grid = capacity.grid or grid_of(task.options, task.horizon)
     pooled = pooled_positions(task, grid) if pool else 1
     rows, cells = grid.positions - pooled + 1, task.num_options * task.num_states
     columns, most = grid.lags * task.num_states, most_outcomes(task, grid)
-    slots, entries = min(room.outcomes or columns, columns), min(most, room.episodes * pooled)
+    slots, entries = (
+        min(capacity.outcomes or columns, columns),
+        min(most, capacity.episodes * pooled),
+    )
     if storage == "auto":
         few_slots = slots <= _MOST_SLOTS and 3 * slots <= columns
         small = columns * cells <= max(_SMALL_ROW, 3 * entries)

@@ -8,9 +8,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from hrljax.confidence import radii
-from hrljax.core import Task
+from hrljax.core import Task, checks
 from hrljax.online.induction import UNTRIED, Future, Plan, backward_induction
-from hrljax.online.learner import Optimistic, check_intact, one_of
+from hrljax.online.learner import Optimistic, check_intact
 from hrljax.online.samples import Samples
 from hrljax.online.statistics import Statistics
 
@@ -31,10 +31,10 @@ class UCBVI(Optimistic):
     bonus: str = eqx.field(default="hoeffding", static=True)
 
     def __check_init__(self) -> None:
-        one_of("bonus", self.bonus, ("hoeffding", "bernstein"))
+        checks.one_of("bonus", self.bonus, "hoeffding", "bernstein")
 
     @property
-    def needs_outcome_rewards(self) -> bool:
+    def _needs_outcome_rewards(self) -> bool:
         return self.bonus == "bernstein"
 
     def _plan(self, task: Task, state: Statistics, key: Any) -> Plan:

@@ -11,7 +11,7 @@ from jax import Array
 from hrljax.confidence import radii
 from hrljax.core import Task, checks
 from hrljax.online.induction import UNTRIED, Future, Plan, backward_induction
-from hrljax.online.learner import Optimistic, one_of
+from hrljax.online.learner import Optimistic
 from hrljax.online.outcomes import DenseOutcomes, Outcomes
 from hrljax.online.samples import Samples
 from hrljax.online.statistics import Statistics
@@ -43,7 +43,7 @@ class UCRL(Optimistic):
     radius: str = eqx.field(default="weissman", static=True)
 
     def __check_init__(self) -> None:
-        one_of("radius", self.radius, ("weissman", "dkw", "paper"))
+        checks.one_of("radius", self.radius, "weissman", "dkw", "paper")
 
     def _plan(self, task: Task, state: Statistics, key: Any) -> Plan:
         return self._plan_with(task, state, self._estimates(task, state))

@@ -47,7 +47,7 @@ def fixed_duration_rate(
     return ucrl_rate(k, states=s, options=o, horizon=h, decisions=-(-h // t), duration=t)
 
 
-def flat_rate(episodes: Any, *, states: Any, actions: Any, horizon: Any) -> Table:
+def flat_ucrl_rate(episodes: Any, *, states: Any, actions: Any, horizon: Any) -> Table:
     """Finite-horizon UCRL2 on primitive actions: `H^2 S sqrt(A K)`."""
     k, s, a, h = _positive(episodes=episodes, states=states, actions=actions, horizon=horizon)
     return h**2 * s * (a * k) ** 0.5
@@ -90,7 +90,7 @@ def two_phase_ratio(
     share: Any,
     charge: str = "paper",
 ) -> Table:
-    """Eq. 6: the first term of `two_phase_rate` over `flat_rate`.
+    """Eq. 6: the first term of `two_phase_rate` over `flat_ucrl_rate`.
 
     `share` (alpha) is the size of a subtask's states, actions and horizon relative to the task's.
     Its exponent is 8/3, which the paper prints as 3/8, or 5/3 with `charge="regret"`.
@@ -208,6 +208,4 @@ def _durations(horizon: Any, mean: Any, shortest: Any, longest: Any, delta: Any)
 
 
 def _in_full(charge: str) -> int:
-    if charge not in ("paper", "regret"):
-        raise ValueError(f"charge is {charge!r}, but must be 'paper' or 'regret'")
-    return int(charge == "regret")
+    return int(checks.one_of("charge", charge, "paper", "regret") == "regret")

@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 
 import hrljax as hj
-from hrljax.online import UCBVI, UCRL, Episode, Room
+from hrljax.online import UCBVI, UCRL, Episode
+from hrljax.online.statistics import Capacity
 from tests.online import reference
 from tests.problems import FORMS, random_problem
 
@@ -36,7 +37,7 @@ def test_plans_match_loops(form, storage, methods):
     task = hj.Task.of(problem.mdp, problem.options)
     episodes = hj.simulate(KEY, problem.mdp, problem.policy, 200)
     counter = learner_of(methods[-1], storage=storage)
-    state = counter.update(task, counter.init(task, Room(200, 4)), episodes)
+    state = counter.update(task, counter._init(task, Capacity(200, 4)), episodes)
     for method in methods:
         plan = learner_of(method).plan(task, state)
         assert_plan(plan, *reference.plan(problem, episodes, method, 0.2))

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import hrljax as hj
-from hrljax.online import UCBVI, UCRL, QLearning, Room, Subtask, run, two_phase
+from hrljax.online import UCBVI, UCRL, QLearning, Subtask, run, two_phase
 from hrljax.online.driver import prepare
 from tests.online.test_driver import Forwarding
 
@@ -104,7 +104,7 @@ def test_four_rooms_needs_little_memory():
 def test_running_out_of_room_is_an_error_and_never_a_wrong_plan():
     task, learner = hj.Task.of(MDP), UCRL(storage="list")
     episodes = hj.Episodes([[0] * 7, [0] + [1] * 6], np.ones((2, 6), int), np.zeros((2, 6)))
-    state = learner.update(task, learner.init(task, Room(episodes=1)), episodes)
+    state = learner.update(task, learner.init(task, episodes=1), episodes)
     with pytest.raises(ValueError, match="ran out of room"):
         learner.plan(task, state)
     assert np.isnan(jax.jit(lambda state: learner.plan(task, state).value)(state))

@@ -56,7 +56,7 @@ def test_sampled_values_have_the_law_of_dirichlet_and_beta_draws():
 
 def test_q_learning_matches_the_textbook_loop():
     problem = random_problem(0, limits=2, horizon=3)
-    task, learner = hj.Task.of(problem.mdp, problem.options), QLearning(0.3, 0.6, initial=0.5)
+    task, learner = hj.Task.of(problem.mdp, problem.options), QLearning(0.3, 0.6, initial_value=0.5)
     episodes = hj.simulate(KEY, problem.mdp, problem.policy, 20)
     q, visits = np.full((3, 5, 3), 0.5), np.zeros((3, 5, 3))
     on_host = jax.tree.map(np.asarray, episodes)

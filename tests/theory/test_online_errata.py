@@ -75,7 +75,7 @@ def test_lemma_7_2_counts_too_few_cells():
 
 def test_corollary_6_6_has_root_s_times_h():
     """With steps of 1 it must give the flat rate, which the printed `sqrt(S H)` undercuts."""
-    flat = theory.flat_rate(1e4, states=100, actions=4, horizon=50)
+    flat = theory.flat_ucrl_rate(1e4, states=100, actions=4, horizon=50)
     assert theory.fixed_duration_rate(1e4, **SIZES, duration=1) / flat == pytest.approx(1.002)
     printed = 50 * np.sqrt(100 * 4 * 1e4) * (1 + np.sqrt(100 * 50))
     assert printed / flat < 0.15
@@ -92,7 +92,7 @@ def test_eq_6_has_the_exponent_8_thirds_and_theorem_6_2_undercharges(charge, pow
     assert first_term == pytest.approx(
         1e4 * (1e5 * 400 * 2 * 4) ** (1 / 3) * (5 if power == 10 else 1)
     )
-    ratio = first_term / theory.flat_rate(1e6, states=100, actions=10, horizon=50)
+    ratio = first_term / theory.flat_ucrl_rate(1e6, states=100, actions=10, horizon=50)
     assert theory.two_phase_ratio(1e6, **sizes) == pytest.approx(ratio)
     printed = 1e6 ** (1 / 6) * 0.2 ** (3 / 8) * 4 ** (1 / 3) / (5000 ** (1 / 3) * 10 ** (1 / 6))
     assert printed > 7 * ratio
