@@ -65,6 +65,17 @@ def timed(run: Callable[[], Any]) -> tuple[float, Any]:
     return time.perf_counter() - start, result
 
 
+def _settled(run: Callable[[], Any]) -> float:
+    """The best of the calls in a fifth of a second, or of one longer call.
+
+    The other side's threads spin for a while after it ends, which slows a short first call.
+    """
+    times = [timed(run)[0]]
+    while sum(times) < 0.2:
+        times.append(timed(run)[0])
+    return min(times)
+
+
 def measure(workload: Workload, seconds: float = 3.0) -> Timing:
     """Check that the sides agree, then alternate them for about `seconds` and keep the best times.
 
@@ -78,6 +89,6 @@ def measure(workload: Workload, seconds: float = 3.0) -> Timing:
         rounds: list[tuple[float, float]] = []
         deadline = time.perf_counter() + seconds
         while len(rounds) < 3 or time.perf_counter() < deadline:
-            rounds.append((timed(race.ours)[0], timed(race.peer)[0]))
+            rounds.append((_settled(race.ours), _settled(race.peer)))
     ours, peer = map(min, zip(*rounds, strict=True))
     return Timing(first_call, ours, peer * race.peer_repeats)

@@ -27,11 +27,6 @@ class Plan(NamedTuple):
     batch_size: int  # what it was made for
 
     @property
-    def items_per_round(self) -> int:
-        """The batch sizes that keep every core or device busy are the multiples of this."""
-        return self.threads * self.program.block
-
-    @property
     def memory(self) -> int:
         """The bytes of working memory on each device."""
         return self.threads * self.program.size
