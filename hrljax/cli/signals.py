@@ -3,10 +3,13 @@
 import os
 import signal
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
 from typing import Any, NoReturn
+
+GRACE_SECONDS = 2
 
 
 class Stopped(BaseException):
@@ -15,7 +18,12 @@ class Stopped(BaseException):
 
 def _stop(number: int, frame: FrameType | None) -> NoReturn:
     signal.signal(number, signal.SIG_DFL)  # a second one need not wait for the tidying up
-    raise Stopped(number)
+    stop = Stopped(number)
+    # Some libraries swallow every exception, as while they try an optional import.
+    deadline = threading.Timer(GRACE_SECONDS, _exit, [stop])
+    deadline.daemon = True
+    deadline.start()
+    raise stop
 
 
 def _exit(stop: Stopped) -> NoReturn:

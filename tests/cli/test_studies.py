@@ -49,6 +49,18 @@ def test_help_and_list_load_no_heavy_library():
     assert all(word in printed.stdout for word in ("--shard", "merge", "pevio", *builtin_studies()))
 
 
+def test_ctrl_c_ends_a_command_even_if_a_library_swallows_it():
+    code = (
+        "import contextlib, signal, time; from hrljax.cli import signals\n"
+        "signals.GRACE_SECONDS = 0.1\n"
+        "with signals.stopping_on_signals():\n"
+        "    with contextlib.suppress(BaseException): signal.raise_signal(signal.SIGINT)\n"
+        "    time.sleep(60)"
+    )
+    ended = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert (ended.returncode, ended.stderr) == (130, "\nStopped.\n")
+
+
 def test_new_writes_a_valid_study_and_overwrites_nothing(tmp_path):
     path = tmp_path / "mine.toml"
     hrljax("new", path)
