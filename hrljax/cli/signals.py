@@ -4,6 +4,7 @@ import os
 import signal
 import sys
 import threading
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
@@ -19,7 +20,9 @@ class Stopped(BaseException):
 def _stop(number: int, frame: FrameType | None) -> NoReturn:
     signal.signal(number, signal.SIG_DFL)  # a second one need not wait for the tidying up
     stop = Stopped(number)
-    # Some libraries swallow every exception, as while they try an optional import.
+    if any("importlib" in caller.f_code.co_filename for caller, _ in traceback.walk_stack(frame)):
+        _exit(stop)  # an exception can crash a compiled module that is half imported
+    # A library may swallow the exception, or wait for a long computation while it unwinds.
     deadline = threading.Timer(GRACE_SECONDS, _exit, [stop])
     deadline.daemon = True
     deadline.start()

@@ -243,4 +243,5 @@ def _by_setting(array: xr.DataArray, rows: list[Columns], level: float) -> pd.Da
 def _described(table: pd.DataFrame, array: xr.DataArray, level: float) -> pd.DataFrame:
     keys = list(settings_table(array))
     table.attrs = {"long_name": array.name, **array.attrs, "level": level, "keys": keys}
+    table.attrs["precision"] = float(np.finfo(np.result_type(array.dtype, np.float32)).eps)
     return table

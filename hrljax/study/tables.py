@@ -18,8 +18,10 @@ def readable(table: pd.DataFrame) -> pd.DataFrame:
     """A table of statistics as text cells: a row for each setting, a column for each size."""
     keys = [*table.attrs["keys"], *(["baseline"] if "baseline" in table else [])]
     estimate = next(name for name in ESTIMATES if name in table)
+    sizes = table[estimate].abs()
+    negligible = sizes[np.isfinite(sizes)].max() * table.attrs["precision"]
     cells = [
-        _cell(row, estimate) + _choice(row, table.attrs.get("chosen", ()))
+        _cell(row, estimate, negligible) + _choice(row, table.attrs.get("chosen", ()))
         for row in table.to_dict("records")
     ]
     rows = []
@@ -75,12 +77,14 @@ def _heading(size: int) -> str:
     return f"{digits}e{len(str(size)) - 1}" if size >= 10**6 and len(digits) == 1 else f"{size:,}"
 
 
-def _cell(row: dict[Any, Any], estimate: str) -> str:
+def _cell(row: dict[Any, Any], estimate: str, negligible: float) -> str:
     middle, low, high = row[estimate], row["low"], row["high"]
     if not row["replicates"]:
         return "unpaired"
     if row["failed"] == row["replicates"] and estimate == "share":
         text = "no bound"
+    elif estimate == "mean" and 0 < abs(low) + abs(high) < negligible:
+        text = "0.00 ± 0.00"  # beside the largest mean it is less than a rounding error
     elif estimate == "mean":
         text = _plus_minus(middle, max(high - middle, middle - low))
     elif estimate == "share":

@@ -49,6 +49,12 @@ def test_text_rounds_to_the_interval_and_shows_failures():
         assert cell in text
 
 
+def test_what_float32_cannot_tell_from_zero_is_printed_as_zero():
+    results = results_of([[[20, 20], [1e-9, 2e-9]]], [1, 2])
+    assert readable(summarise(results)).iloc[0, -1].startswith("1.5e-09")
+    assert readable(summarise(results.astype(np.float32))).iloc[0, -1] == "0.00 ± 0.00"
+
+
 def test_a_report_describes_each_world_once_and_uses_the_studys_target():
     ones = np.ones((4, 2, 3))
     extra = {"bias": (ones * np.array([5, 5, 7, 7])[:, None, None], {"role": "problem"})}
