@@ -84,5 +84,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     # Imports and tracing make millions of lasting objects, which Python would search again and
     # again for cycles: over a second of every command.
     gc.set_threshold(_OBJECTS_PER_COLLECTION)
+    # JAX would take three quarters of a GPU that others may share, whatever --memory says.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     with stopping_on_signals():
         app(arguments, prog_name="hrljax")

@@ -1,5 +1,6 @@
 """Commands that take a study: `list`, `new`, `check` and `run`."""
 
+import os
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -69,6 +70,7 @@ def check(
     ] = True,
 ) -> None:
     """Validate a study, and show its grid, its memory and an estimate of its time."""
+    _keep_to(device)
     from hrljax.study.forecast import forecast
     from hrljax.study.spec import load_study
     from hrljax.study.work import Resources
@@ -101,6 +103,7 @@ def run(
 
     A study file that names my_module:name runs that code.
     """
+    _keep_to(device)
     from hrljax.study import load_study
     from hrljax.study.grid import expand
 
@@ -115,3 +118,9 @@ def run(
     except Stopped as stop:
         stop.add_note("Finished chunks are saved, and the same command resumes.")
         raise
+
+
+def _keep_to(device: str | None) -> None:
+    """JAX opens every GPU when it starts, even to compute on the CPU. Call before importing it."""
+    if device == "cpu":
+        os.environ["JAX_PLATFORMS"] = "cpu"

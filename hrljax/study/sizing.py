@@ -9,6 +9,7 @@ import math
 from typing import Any
 
 import jax
+import psutil
 from jax.extend.core import Jaxpr, jaxprs_in_params
 
 from hrljax.core.chunking import usable_cores
@@ -59,6 +60,8 @@ def choose_width(cost: int, state: int, output: int, worlds: int, wanted: int, b
         )
     platform = default_device().platform
     cpu = platform == "cpu"
+    if not cpu:  # states and results pass through the host, which may have less than the card
+        budget = min(budget, psutil.virtual_memory().available // 2)
     lanes = max(jax.local_device_count(platform), usable_cores() if cpu else 1)
     per_lane = min(_NUMBERS[cpu] // max(cost, 1), _MOST_ITEMS[cpu])
     per_lane = max(per_lane, _LEAST_SEGMENTED[cpu] if state else 1)

@@ -3,6 +3,7 @@
 import subprocess
 import sys
 
+import jax
 import pandas as pd
 import pytest
 from typer.testing import CliRunner
@@ -32,7 +33,7 @@ def out(study):
     printed = hrljax(
         "run", study, "-o", study.parent / "out", "--set", "replicates=8", "--chunk", 4
     )
-    assert "Device: cpu" in printed
+    assert f"Device: {jax.default_backend()}" in printed
     assert "Mean total by episodes" in printed
     return study.parent / "out"
 

@@ -21,6 +21,7 @@ def _main(arguments, log, cache, devices):
     os.dup2(descriptor, 1)
     os.dup2(descriptor, 2)
     settings = {"jax_compilation_cache_dir": cache, "jax_persistent_cache_min_compile_time_secs": 0}
+    settings["jax_platforms"] = "cpu"  # these tests count its devices and compare bits
     for name, value in settings.items():
         jax.config.update(name, value)
         os.environ[name.upper()] = str(value)  # for workers that it starts

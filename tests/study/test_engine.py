@@ -1,12 +1,14 @@
 """Building studies, sorting their settings into programs, and the draws of each replicate."""
 
+from types import SimpleNamespace
+
 import equinox as eqx
 import jax
 import numpy as np
 import pytest
 
 import hrljax as hj
-from hrljax.study import StudyError
+from hrljax.study import StudyError, sizing
 from hrljax.study.engine import Engine
 from hrljax.study.family import WIDEST_SWEEP
 from hrljax.study.sizing import choose_width, numbers_computed
@@ -182,6 +184,15 @@ def test_the_cost_of_a_loop_counts_its_trips():
         return numbers_computed(loop(np.ones(10)).jaxpr)
 
     assert cost(700) == 100 * cost(7) == 7000
+
+
+def test_an_accelerator_takes_wider_calls_within_what_the_host_can_hold(monkeypatch):
+    card, host = SimpleNamespace(platform="gpu"), SimpleNamespace(available=8 * 10**9)
+    monkeypatch.setattr(sizing, "default_device", lambda: card)
+    monkeypatch.setattr(jax, "local_device_count", lambda platform: 2)
+    monkeypatch.setattr(sizing.psutil, "virtual_memory", lambda: host)
+    assert choose_width(10**12, 10**3, 100, 1, 10**7, 40 * 10**9) == 2 * 4096
+    assert choose_width(10**12, 10**6, 100, 1, 10**7, 40 * 10**9) == 512
 
 
 def test_widths_keep_to_the_budget_and_do_not_grow_with_the_replicates():
