@@ -33,13 +33,14 @@ class Grid:
         if len(lengths := sorted(set(map(len, lines)))) != 1:
             raise ValueError(f"the rows of a layout must be equally long, but have {lengths} cells")
         self.walls = np.array([[mark == "#" for mark in line] for line in lines])
-        self.cells = np.argwhere(~self.walls)
+        # JAX remembers how it narrowed a 64-bit array, and then fails if x64 is switched.
+        self.cells = np.argwhere(~self.walls).astype(np.int32)
         states = np.arange(len(self.cells))
         self._numbers = np.full(np.add(self.walls.shape, 2), -1)
         self._numbers[1:-1, 1:-1][~self.walls] = states
         rows, columns = (self.cells[:, None] + DIRECTIONS + 1).transpose(2, 0, 1)
         reached = self._numbers[rows, columns]
-        self.moves = np.where(reached < 0, states[:, None], reached)
+        self.moves = np.where(reached < 0, states[:, None], reached).astype(np.int32)
 
     @property
     def num_states(self) -> int:

@@ -49,11 +49,21 @@ def test_a_traced_goal_in_a_wall_gives_nan():
     assert np.isnan(hj.solve(mdp).value)
 
 
+@pytest.mark.parametrize("rooms", [hj.envs.four_rooms, hj.envs.sutton_rooms])
+def test_a_traced_goal_survives_a_switch_of_precision(rooms):
+    programs = []
+    for x64 in (True, False):
+        with jax.enable_x64(x64):
+            programs.append(jax.jit(lambda goal: rooms(3, goal=goal)[0].mean_reward))
+            traced = programs[-1](np.array([1, 2]))
+            np.testing.assert_allclose(traced, rooms(3, goal=(1, 2))[0].mean_reward, rtol=1e-6)
+
+
 def test_suttons_options_reach_every_state_in_two_sweeps():
-    mdp, options = hj.envs.sutton_rooms(horizon=20)
+    mdp, options = hj.envs.sutton_rooms(horizon=14)
     goal = ROOMS.mark((7, 9))
     # With the model's own goal no option would run from the hallway (7, 9).
-    open_rooms, _ = hj.envs.sutton_rooms(horizon=20, goal=(9, 9))
+    open_rooms, _ = hj.envs.sutton_rooms(horizon=14, goal=(9, 9))
     free = open_rooms.with_fields(transition=hj.envs.four_rooms(slip=1 / 3)[0].transition)
     ends = np.asarray(hj.option_model(free, options).stop[0, :, :, :-1]).sum(2) > 0
     available = np.asarray(options.initiation[0])
