@@ -93,5 +93,5 @@ def optimism_note(problem: LogProblem, subject: str) -> str:
         f"If {subject} learned from this log, the estimate is too high; the bound holds even then."
     )
     if problem.options_from_log:
-        return f"The options were found in a log, so --independent is not taken on trust. {note}"
+        return f"The options were found in a log, so no episode counts as independent. {note}"
     return f"{note} If not, pass --independent."

@@ -1,6 +1,5 @@
 """The command that plans on a known model: `solve`."""
 
-import tomllib
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -77,15 +76,12 @@ def solve(
 
 
 def _setting(text: str) -> tuple[str, Any]:
+    from hrljax.study.spec import parse_value
+
     key, equals, value = (part.strip() for part in text.partition("="))
     if not equals:
         raise ValueError(f"--set {text}: write it as key=value, such as is_rainy=true")
-    # As text, Python's `False` would be true.
-    value = value.lower() if value.lower() in ("true", "false") else value
-    try:
-        return key, tomllib.loads(f"value = {value}")["value"]
-    except tomllib.TOMLDecodeError:
-        return key, value
+    return key, parse_value(value)
 
 
 def _open(model: str, horizon: int | None, settings: dict[str, Any]) -> "Saved":

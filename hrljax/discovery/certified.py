@@ -1,5 +1,6 @@
 """The search for options on the lower-confidence model of state-action data."""
 
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -11,7 +12,7 @@ from jax import Array
 
 from hrljax.core import Options, Task, checks
 from hrljax.core.arrays import contract
-from hrljax.discovery.gradient import Discovery, read_setting, search
+from hrljax.discovery.gradient import Discovery, read_setting, require_room, search
 from hrljax.discovery.objective import Logits, soft_values
 from hrljax.offline import ActionPEVIO, Fit
 from hrljax.offline.action_data import ActionData
@@ -99,6 +100,10 @@ def from_data(
     counts = learner.counts(task, data)
     model = ActionPEVIO("lower", scale, delta, pool, worst=worst).model(task, counts)
     problem = CautiousTasks.of(model, rewards)
+    num_options = checks.whole_number("num_options", num_options)
+    require_room(
+        model.task, len(problem.rewards), num_options, math.prod(counts.outcomes.shape[1:])
+    )
     unit = problem.unit
     cost = _COST_OF_DECIDING_ALWAYS * unit / task.horizon if cost is None else cost
     temperature = _TEMPERATURE * unit if temperature is None else temperature
@@ -107,7 +112,7 @@ def from_data(
         key,
         problem,
         _shown_actions(task.allowed, counts.visits),
-        checks.whole_number("num_options", num_options),
+        num_options,
         model.task.dtype,
         cost=cost / unit,
         temperature=read_setting("temperature", temperature, closed=False) / unit,

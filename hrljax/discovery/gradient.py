@@ -11,7 +11,7 @@ import numpy as np
 import optax
 from jax import Array
 
-from hrljax.core import Options, checks
+from hrljax.core import MDP, Options, Task, checks
 from hrljax.core.arrays import is_concrete
 from hrljax.core.memory import require_memory
 from hrljax.core.record import one_line
@@ -98,10 +98,7 @@ def by_gradient(
     """
     mdps = read_tasks(mdps)
     tasks, num_options = len(mdps.initial), checks.whole_number("num_options", num_options)
-    # The tables that the gradient keeps, and what one step needs on top.
-    tables = min(mdps.horizon, 64 + 2 * math.isqrt(mdps.horizon)) + 8 * mdps.num_actions
-    size = tables * tasks * mdps.num_states * num_options * mdps.dtype.itemsize
-    require_memory("The gradient", size, "use fewer tasks or options")
+    require_room(mdps, tasks, num_options)
     found = search(
         key,
         as_problem(mdps),
@@ -159,6 +156,14 @@ def search(
     found = _ascend(key, start, problem, allowed, prices, num_options, dtype, steps, optimizer)
     found.check()
     return found
+
+
+def require_room(sizes: MDP | Task, tasks: int, num_options: int, outcomes: int = 0) -> None:
+    """Refuse a search that cannot fit. `outcomes` counts the transitions listed for one step."""
+    # The tables that the gradient keeps, and what one step needs on top.
+    tables = min(sizes.horizon, 64 + 2 * math.isqrt(sizes.horizon)) + 8 * sizes.num_actions
+    numbers = (tables * sizes.num_states + 3 * outcomes) * tasks * num_options
+    require_memory("The gradient", numbers * sizes.dtype.itemsize, "use fewer tasks or options")
 
 
 def read_setting(name: str, value: Any, *, closed: bool = True) -> Array:

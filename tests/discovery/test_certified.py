@@ -60,6 +60,8 @@ def test_bad_input(mdp):
     arguments = jax.random.key(0), hj.Task.of(mdp), draw_counts(mdp, 30)
     with pytest.raises(ValueError, match="cost is -1"):
         from_data(*arguments, cost=-1, pool=True)
+    with pytest.raises(ValueError, match=r"The gradient needs .* fewer tasks or options"):
+        from_data(*arguments, 10**12, pool=True)
     with pytest.raises(ValueError, match="rewards has shape"):
         from_data(*arguments, rewards=np.zeros((3, 2)), pool=True)
     with jax.enable_x64(False), pytest.raises(ValueError, match="needs float64"):
