@@ -26,7 +26,8 @@ def one_kernel(loop: Callable[[], T]) -> T:
     """`loop()`, as one function on one core. Loops inside it then cost next to nothing.
 
     It fails to compile if it holds a scatter, a sort, or a product or reduction that XLA hands to
-    a library. Derivatives bring those in, so reach it through `with_cpu_form`.
+    a library. Derivatives bring those in, so reach it through `with_cpu_form`. It must also end in
+    a loop of two or more steps: any other large last operation is split over cores, which fails.
     """
     return set_xla_metadata(jax.jit(loop)(), xla_cpu_small_call="true", inlineable="false")
 

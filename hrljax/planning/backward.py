@@ -114,6 +114,8 @@ def has_small_steps(mdp: MDP, options: Options) -> bool:
     """Whether the exact pass can run as `one_kernel`, and gains by it."""
     if not isinstance(mdp.transition, Dense) or max(options.policy.shape[-2:]) > UNROLLED:
         return False
+    if mdp.horizon == 1:  # XLA would remove the loop
+        return False
     # Larger products are faster on all cores, unless each step's table must first be copied.
     columns = mdp.transition.columns
     return columns.size // len(columns) <= (2**16 if len(columns) == 1 else 2**19)

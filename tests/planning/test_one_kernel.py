@@ -26,3 +26,11 @@ def test_derivatives_come_from_the_plain_form():
     with jax.default_device("cpu"):
         assert either(jnp.ones(()), 5) == 15
         assert jax.value_and_grad(either)(jnp.ones(()), 5) == (10, 10)
+
+
+@pytest.mark.parametrize("horizon", [1, 2])
+def test_it_compiles_when_each_operation_is_large_enough_to_split_over_cores(horizon):
+    mdp = random_problem(0, horizon=horizon).mdp
+    many = jax.tree.map(lambda table: table[None].repeat(100_000, 0), mdp)
+    found = jax.jit(jax.vmap(lambda mdp: hj.solve(mdp).values))(many)
+    chex.assert_trees_all_close(found[-1], hj.solve(mdp).values)
