@@ -7,12 +7,15 @@ import resource
 import sys
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 import jax
 import numpy as np
 
 import hrljax as hj
+from hrljax.core.chunking import usable_cores
 from hrljax.online import UCBVI, UCRL, PosteriorSampling
 
 SEEDS, EPISODES = 4, 20_000
@@ -47,13 +50,17 @@ def table() -> None:
         "UCBVI, Bernstein": UCBVI(bonus="bernstein"),
         "posterior sampling": PosteriorSampling(),
     }
+
+    def cell(learner: Any, duration: int) -> str:
+        mdp, options = hj.envs.river(duration=duration)
+        return shown(runs(mdp, options if duration > 1 else None, learner).regret)
+
     print("| duration |", " | ".join(map(str, DURATIONS)), "|")
-    for name, learner in learners.items():
-        cells = []
-        for duration in DURATIONS:
-            mdp, options = hj.envs.river(duration=duration)
-            cells.append(shown(runs(mdp, options if duration > 1 else None, learner).regret))
-        print(f"| {name} |", " | ".join(cells), "|", flush=True)
+    # Each cell is a program of its own, and compiling one keeps only one core busy.
+    with ThreadPoolExecutor(usable_cores()) as pool:
+        rows = {name: pool.map(partial(cell, one), DURATIONS) for name, one in learners.items()}
+        for name, cells in rows.items():
+            print(f"| {name} |", " | ".join(cells), "|", flush=True)
 
 
 def overtaking() -> None:
@@ -68,32 +75,22 @@ def overtaking() -> None:
 
 
 def two_phase() -> None:
-    """Two-phase learning against flat learning, on a river of 6 states."""
-    budgets = np.array([2000, 5000, 20_000, 50_000])
+    """The options that the first phase learns on a river of 6 states, over 64 seeds."""
     mdp, subtasks = hj.envs.river(states=6)[0], hj.envs.river_subtasks(6, rooms=2, horizon=6)
-    flat, totals = np.asarray(runs(mdp, None, UCRL(), budgets, 4).regret), []
-    for index, budget in enumerate(budgets):
-
-        def one(key: jax.Array, budget: int = budget) -> Any:
-            return hj.online.two_phase(key, mdp, subtasks, budget, record_at=[budget])
-
-        result = jax.vmap(one)(seeds(4))
-        totals.append(np.mean(result.flat_regret))
-        print(
-            f"K {budget:,}: two-phase {shown(result.flat_regret)} = subtasks "
-            f"{shown(result.subtask_regret)} + bias {shown(result.bias_regret)} + learning "
-            f"{shown(result.learning_regret)}; flat {shown(flat[:, index])}",
-            flush=True,
-        )
-    print(f"log-log slope {np.polyfit(np.log(budgets), np.log(totals), 1)[0]:.3f}")
-    each = hj.theory.subtask_budget(EPISODES, **hj.online.phases.subtask_sizes(mdp, subtasks))
+    sizes = {"options": 4, "subtask_states": 3, "subtask_actions": 2, "subtask_horizon": 6}
+    each = hj.theory.subtask_budget(EPISODES, **sizes)
     for output in "greedy", "last":
 
         def bias(key: jax.Array, output: str = output) -> jax.Array:
             options = hj.online.learn_options(key, mdp, subtasks, each, output=output)
             return hj.solve(mdp).value - hj.solve(mdp, options).value
 
-        print(f"output={output}: bias {np.mean(jax.vmap(bias)(seeds())):.4f}", flush=True)
+        found = np.asarray(hj.batched(bias)(seeds(64)))
+        print(
+            f"output={output}, {each:,} episodes each: mean bias {found.mean():.4f}, "
+            f"standard deviation {found.std():.4f}, from {found.min():.4f} to {found.max():.4f}",
+            flush=True,
+        )
 
 
 def geometric() -> None:
