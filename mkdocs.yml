@@ -40,7 +40,7 @@ plugins:
               - "!^(acting|stopping|num_clocks|longest_duration|hides_actions|only_actions|made)$"
               - "!^(expectation|push|merged|per_outcome|listing|covers_any_choice|backup)$"
               - "!^(kept_if|usable_actions|actions_used)$"
-              - "!^(by_row|noting|relabelled|origin|arrival|model_config|counts|run)$"
+              - "!^(by_row|noting|relabelled|origin|arrival|model_config|counts|run|last)$"
             members_order: source
             merge_init_into_class: true
             separate_signature: true
