@@ -18,7 +18,7 @@ from hrljax.online.sums import Sum
 from hrljax.online.support import Grid
 
 # Policies wait to be scored together until they hold this many numbers, or there are this many.
-_BLOCK_NUMBERS, _BLOCK_EPISODES = 16_384, 8
+_BLOCK_NUMBERS, _BLOCK_EPISODES = 16_384, 16
 # A batch plans again once its members have, on average, waited for this many episodes.
 _PATIENCE = 4.0
 
