@@ -44,7 +44,8 @@ def share_legend(axes: Sequence[Axes]) -> float:
             add_legend(ax, "below")
         return 0
     for ax in axes:
-        ax.legend_ = None
+        if own := ax.get_legend():
+            own.remove()
     figure = axes[0].figure
     legend = figure.legend(lines, labels, loc="outside right center", frameon=False)
     return legend.get_window_extent().width / figure.dpi

@@ -19,7 +19,7 @@ class Resampled(NamedTuple):
 
     mean: np.ndarray  # [..., 1]
     means: np.ndarray  # [..., RESAMPLES]
-    count: np.ndarray  # [..., 1] replicates behind each mean
+    replicates: np.ndarray  # [..., 1] behind each mean
 
 
 def resample(values: np.ndarray, drop_failed: bool = False) -> Resampled:

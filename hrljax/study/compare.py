@@ -27,7 +27,8 @@ def groups(table: pd.DataFrame, keys: list[str]) -> list[np.ndarray]:
     if not keys:
         return [np.arange(len(table))]
     codes = table.groupby(keys, sort=False, dropna=False).ngroup().to_numpy()
-    return [np.flatnonzero(codes == code) for code in pd.unique(codes)]
+    codes, _ = pd.factorize(codes)
+    return np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
 
 
 def at_best(

@@ -23,6 +23,8 @@ FORMATS = ("png", "pdf", "svg")
 MOST_CURVES = 8
 _THEORY = "lower", "upper", "rate"
 
+Summary = Callable[..., pd.DataFrame]
+
 
 def save_figures(
     results: xr.Dataset,
@@ -58,7 +60,7 @@ def save_figures(
 
 
 def _curve_panels(
-    results: xr.Dataset, variable: str, table: pd.DataFrame, summary: Callable[..., pd.DataFrame]
+    results: xr.Dataset, variable: str, table: pd.DataFrame, summary: Summary
 ) -> Iterator[Panel]:
     """Few curves share a panel. Else a panel holds a learner's sweep, or all at their best."""
     if results.sizes["episodes"] == 1:
@@ -142,39 +144,40 @@ def _bounded(results: xr.Dataset) -> list[str]:
     return sorted(names, key=lambda name: rises(results[name]))
 
 
-def _bound_panels(
-    results: xr.Dataset, target: str, summary: Callable[..., pd.DataFrame]
-) -> Iterator[Panel]:
+def _bound_panels(results: xr.Dataset, target: str, summary: Summary) -> Iterator[Panel]:
     """For each setting, what theory says of a variable beside what was measured."""
     names = [name for name in with_role(results, *_THEORY) if results[name].attrs["of"] == target]
     settings = settings_table(results)
     keys = [key for key in settings if key == "learner" or settings[key].nunique(dropna=False) > 1]
-    for index in range(len(settings)):
-        one = results.isel(setting=[index])
-        known = [name for name in names if not np.isnan(one[name].values).all()]
-        # An estimate that promises nothing is not theory, so alone it earns no panel.
-        if any(one[name].attrs["role"] != "lower" or _guaranteed(one, name) for name in known):
-            title = describe(settings.iloc[index], keys)
-            yield title, partial(_bounds, one, target, known, summary)
+    known = {name: ~np.isnan(pick(results, name).values).all((1, 2)) for name in names}
+    # An estimate that promises nothing is not theory, so alone it earns no panel.
+    earned = [
+        known[name] & (_guaranteed(results, name) | (results[name].attrs["role"] != "lower"))
+        for name in names
+    ]
+    for index in np.flatnonzero(np.any(earned, axis=0)):
+        drawn = [name for name in names if known[name][index]]
+        title = describe(settings.iloc[index], keys)
+        yield title, partial(_bounds, results, index, target, drawn, summary)
 
 
-def _guaranteed(results: xr.Dataset, bound: str) -> bool:
+def _guaranteed(results: xr.Dataset, bound: str) -> np.ndarray:
+    """For each setting, whether theory promises the bound in every replicate and size."""
     valid = results[bound].attrs.get("valid")
-    return not valid or bool((pick(results, valid).values == 1).all())
+    return (pick(results, valid).values == 1).all((1, 2)) if valid else np.array(True)
 
 
 def _bounds(
-    one: xr.Dataset, target: str, names: list[str], summary: Callable[..., pd.DataFrame], ax: Any
+    results: xr.Dataset, setting: int, target: str, names: list[str], summary: Summary, ax: Any
 ) -> None:
-    limits, rates = {}, {}
+    one, limits, rates = results.isel(setting=[setting]), {}, {}
     for name in names:
         label = one[name].attrs.get("long_name", name)
         if one[name].attrs["role"] == "rate":
             rates[label] = summary(one, name)
         else:
-            limits[label if _guaranteed(one, name) else f"{label} (not guaranteed)"] = summary(
-                one, name
-            )
+            caveat = "" if _guaranteed(one, name).all() else " (not guaranteed)"
+            limits[label + caveat] = summary(one, name)
     plots.bound_curves(summary(one, target), limits, ax, rates=rates, log=not rises(one[target]))
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import equinox as eqx
 import jax
@@ -15,7 +15,7 @@ from hrljax.core.stacking import is_key
 from hrljax.study.build import Builder, blame, without_flat
 from hrljax.study.family import Family, families
 from hrljax.study.grid import Grid, Variant
-from hrljax.study.kind import Learners, Measures, Trial, load_kind
+from hrljax.study.kind import Learners, Measures, SegmentedKind, Trial, load_kind
 from hrljax.study.spec import Study
 from hrljax.study.worlds import Problem, Recipe, build_worlds, stream
 
@@ -30,7 +30,7 @@ class Program(eqx.Module):
     worlds: Family
     learners: tuple[Learners, ...]
     episodes: tuple[int, ...] = eqx.field(static=True)
-    kind: Any = eqx.field(static=True)
+    kind: SegmentedKind = eqx.field(static=True)  # of a plain `Kind`, only `measure` is called
     theory: bool = eqx.field(static=True)
 
     def trial(self, world: Array, replicate: Array) -> Trial:
@@ -103,7 +103,8 @@ def build_learners(study: Study, grid: Grid) -> list[Any]:
 
 def build_jobs(study: Study, grid: Grid) -> list[Job]:
     """Build and check every part of a study, and sort its settings into jobs."""
-    kind, root = load_kind(study.kind), jax.random.key(np.uint32(study.seed), impl=GENERATOR)
+    kind = cast(SegmentedKind, load_kind(study.kind))
+    root = jax.random.key(np.uint32(study.seed), impl=GENERATOR)
     learners = build_learners(study, grid)
     worlds = build_worlds(study, grid.worlds, jax.random.fold_in(root, 0))
     order, sorted_learners = [], []

@@ -105,9 +105,10 @@ def run_study(
         if results.sizes["replicate"] < study.replicates:
             raise StudyError(f"Chunks in {folder} were lost during the run. Run it again.")
         store.drop_overtaken_checkpoints()
+        tables = Report(results)
         if report and not quiet:  # first, since the files' libraries take seconds to import
-            say(f"\n{Report(results).text(full=False)}\n")
-        if warning := Report(results).warning():
+            say(f"\n{tables.text(full=False)}\n")
+        if warning := tables.warning():
             log.warning(warning)
         written = [] if out is None else _write(results, folder, figures=report)
     files = f" Wrote {', '.join(map(str, written))}." if written else ""

@@ -20,20 +20,14 @@ def readable(table: pd.DataFrame) -> pd.DataFrame:
     estimate = next(name for name in ESTIMATES if name in table)
     sizes = table[estimate].abs()
     negligible = sizes[np.isfinite(sizes)].max() * table.attrs["precision"]
-    cells = [
-        _cell(row, estimate, negligible) + _choice(row, table.attrs.get("chosen", ()))
-        for row in table.to_dict("records")
-    ]
+    records, chosen = table.to_dict("records"), table.attrs.get("chosen", ())
     rows = []
     for members in groups(table, keys):
-        first = table.iloc[members[0]]
-        heads = (
-            [_heading(size) for size in table["episodes"].iloc[members]]
-            if "episodes" in table
-            else [estimate]
-        )
-        row = {key: plain_value(first[key]) for key in keys}
-        rows.append(row | {head: cells[at] for head, at in zip(heads, members, strict=True)})
+        row = {key: plain_value(records[members[0]][key]) for key in keys}
+        for record in (records[member] for member in members):
+            head = _heading(record["episodes"]) if "episodes" in record else estimate
+            row[head] = _cell(record, estimate, negligible) + _choice(record, chosen)
+        rows.append(row)
     return pd.DataFrame(rows)
 
 
@@ -92,7 +86,8 @@ def _cell(row: dict[Any, Any], estimate: str, negligible: float) -> str:
     else:
         word = _slope if estimate == "slope" else _size
         spread = np.isfinite(middle) and not np.isnan(low)
-        text = f"{word(middle)} ({word(low)} to {word(high)})" if spread else word(middle)
+        ends = "no interval" if low == -math.inf else f"{word(low)} to {word(high)}"
+        text = f"{word(middle)} ({ends})" if spread else word(middle)
     if row.get("skipped"):
         text += f" [{row['sizes']} of {row['sizes'] + row['skipped']} sizes]"
     return f"{text} [{row['failed']:,} NaN]" if row["failed"] else text

@@ -55,6 +55,7 @@ def test_resamples_without_a_slope_are_counted_and_open_the_interval():
     row = study.slopes(results_of(values, [1, 10, 100])).iloc[0]
     assert row["undefined"] / 2000 == pytest.approx((29 / 30) ** 30, abs=0.04)
     assert (row["low"], row["high"]) == (-np.inf, np.inf)
+    assert "(no interval)" in readable(study.slopes(results_of(values, [1, 10, 100]))).iloc[0, -1]
 
 
 @pytest.mark.parametrize("replicates", [200, 2500])
