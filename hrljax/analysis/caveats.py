@@ -5,6 +5,10 @@ import numpy as np
 from hrljax.io import Ending
 from hrljax.io.log_problem import LogProblem
 
+CUT_OPTIONS = (
+    "the log or the horizon cuts some options off, and leaving them out favours short ones"
+)
+
 
 def assumptions_of(problem: LogProblem) -> list[str]:
     """What is taken on trust."""
@@ -20,6 +24,11 @@ def assumptions_of(problem: LogProblem) -> list[str]:
             )
         if "step" not in log.origin.headings:
             said.append("The rows of each episode stand in time order.")
+        if log.episodes_from == "chain":
+            said.append(
+                "No episode starts in the state where the one before it ended with no flag: "
+                "chaining would join the two."
+            )
         if problem.may_hide_resets and "next_state" not in log.origin.headings:
             said.append(
                 "Every episode's end is flagged: none was cut off by a time limit. If some were, "
@@ -64,6 +73,17 @@ def notes_on(problem: LogProblem) -> list[str]:
         notes.append(
             f"Episodes cut off before the horizon: {cut:,}. Their steps count, and their returns "
             "so far are part of the behaviour's mean."
+        )
+    if problem.may_chain_episodes:
+        notes.append(
+            "Chains stop in states in which the log also acts. If episodes can start there, some "
+            "were joined, and every figure here is off: add an episode column."
+        )
+    if problem.cuts_options:
+        notes.append(
+            "Options that were cut off are left out, so a policy learned here favours those that "
+            "are sometimes short. Use the horizon at which the episodes were logged, or a log of "
+            "steps."
         )
     if limit := problem.time_limit:
         cure = "" if problem.pooled else f" If the problem does end there, pass --horizon {limit}."

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
+from hrljax.analysis.caveats import CUT_OPTIONS
 from hrljax.confidence import kl_lower
 from hrljax.core import Policy
 from hrljax.io import Ending
@@ -110,6 +111,11 @@ def _obstacle(problem: LogProblem, fresh: np.ndarray | None) -> str | None:
             f"episodes seem to start afresh every {period:,} steps, as after a time limit with no "
             "flag: add a truncated or an episode column, or pass --ends terminal if there was none"
         )
+    if problem.may_chain_episodes:
+        return (
+            "chains stop in states in which the log also acts, so an episode that starts where "
+            "the one before it ended would be joined to it: add an episode column"
+        )
     if not log.has_options:
         return None
     if limit := problem.time_limit:
@@ -118,11 +124,8 @@ def _obstacle(problem: LogProblem, fresh: np.ndarray | None) -> str | None:
             "mark those ends as truncated, or pass --ends terminal if there was none"
         )
     early = log.arrival[log.last] < horizon
-    unfinished = (log.ending == Ending.UNFINISHED) & early
-    if unfinished.any() or ((log.step < horizon) & (log.arrival > horizon)).any():
-        return (
-            "the log or the horizon cuts some options off, and leaving them out favours short ones"
-        )
+    if problem.cuts_options:
+        return CUT_OPTIONS
     if "truncated" not in log.origin.headings and ((log.ending == Ending.CUT) & early).any():
         return (
             "some episodes are cut off before the horizon, perhaps inside an option: add a "

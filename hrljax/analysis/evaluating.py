@@ -13,6 +13,7 @@ from hrljax.io import Log, PolicyTable, Saved, read_policy
 from hrljax.io.cells import EMPTY, find_labels
 from hrljax.io.log_problem import LogProblem
 from hrljax.io.log_task import Declared
+from hrljax.io.saving import with_labels
 
 
 def evaluate_log(
@@ -41,12 +42,13 @@ def evaluate_log(
     """
     check_settings(delta, seed)
     table = policy if isinstance(policy, PolicyTable) else read_policy(policy)
-    horizon = table.horizon if horizon is None else horizon
+    steps = _steps_covered(table, options)
+    horizon = steps if horizon is None else horizon
     if horizon is None:
         raise ValueError("the policy has no step column to take the horizon from: give --horizon")
-    if table.horizon not in (None, horizon):
+    if steps not in (None, horizon):
         raise ValueError(
-            f"the policy lists {table.horizon} steps, but the horizon is {horizon}: leave out "
+            f"the policy lists {steps} steps, but the horizon is {horizon}: leave out "
             "--horizon, or delete the step column of a policy that is the same at every step"
         )
     problem = LogProblem.of(log, horizon, options=options, **declared)
@@ -64,6 +66,16 @@ def evaluate_log(
         delta,
         ["The policy was chosen without this log."] if independent else [],
         notes,
+    )
+
+
+def _steps_covered(table: PolicyTable, options: Options | Saved | None) -> int | None:
+    """Those that the table lists, and any later ones at which no option can start."""
+    if options is None or table.horizon is None:
+        return table.horizon
+    initiation = np.asarray(with_labels(options)[0].initiation)
+    return (
+        table.horizon if initiation[table.horizon :].any() else max(len(initiation), table.horizon)
     )
 
 

@@ -2,7 +2,8 @@
 
 The gradient of that value says how much each logged row moves it, which gives its variance (the
 delta method), and how often the policy makes a choice that the rows never show. Such a choice is
-worth the mean logged return in the estimate, and the lowest and highest at the interval's ends.
+worth the mean logged return in the estimate. At the interval's ends it is worth the least and the
+greatest return that the ranges allow, or with none declared the lowest and highest logged.
 """
 
 from functools import partial
@@ -13,6 +14,7 @@ import jax
 import numpy as np
 from jax import Array
 
+from hrljax.analysis.caveats import CUT_OPTIONS
 from hrljax.core import OptionEpisodes, Policy, SparseCounts, Task
 from hrljax.core.arrays import contract
 from hrljax.io.log_counts import Part, Sample
@@ -20,15 +22,21 @@ from hrljax.io.log_problem import LogProblem
 from hrljax.offline.evaluation import plain_pass
 
 _STAYS_TO_TRUST = 10
+# With more of its episodes outside the data than this, a policy gets only an interval.
+MOST_UNCOVERED = 0.5
 
 
 class Interval(NamedTuple):
-    """`uncovered` is the chance that an episode meets a choice that the data never show."""
+    """`uncovered` is the chance that an episode meets a choice that the data never show.
+
+    `trusts_returns` says whether such a choice was taken to earn what some logged episode did.
+    """
 
     value: float
     low: float
     high: float
     uncovered: float
+    trusts_returns: bool
 
 
 class _Sensitivity(NamedTuple):
@@ -41,8 +49,10 @@ class _Sensitivity(NamedTuple):
 
 def estimate_with_interval(
     problem: LogProblem, policy: Policy, part: Part, delta: float
-) -> Interval:
-    """Estimate a policy's value from some episodes. If they chose it, that is too high."""
+) -> Interval | str:
+    """A policy's value from some episodes, or why not. If they chose it, the value is too high."""
+    if problem.cuts_options:
+        return CUT_OPTIONS
     log, task = problem.log, problem.task_of(part).with_fields(options=policy.options)
     starts, initial = problem.starts(part), np.asarray(task.initial)
     lowest, mean, highest = problem.logged_returns
@@ -65,12 +75,19 @@ def estimate_with_interval(
         variance += values[0, starts].var() / len(starts) + (surprise / len(starts)) ** 2
     margin = NormalDist().inv_cdf(1 - delta / 2) * np.sqrt(variance)
 
-    value = initial @ values[0]
+    value, uncovered = initial @ values[0], float(leaving.sum().clip(0, 1))
+    # An expert's returns are all good, and say nothing of a policy that strays from it.
+    trusting = not problem.declared and uncovered <= MOST_UNCOVERED
+    if not trusting:
+        per_step = np.outer(
+            np.sort([*np.asarray(task.reward_range), 0])[::2], range(task.horizon, 0, -1)
+        )
+        lowest, highest = per_step.clip(*np.asarray(task.return_range))
     low, high = value + leaving @ (lowest - mean), value + leaving @ (highest - mean)
     ends = np.array([value, low - margin, high + margin])
     if problem.declared:
         ends = ends.clip(*problem.limits)
-    return Interval._make([*ends.tolist(), float(leaving.sum().clip(0, 1))])
+    return Interval._make([*ends.tolist(), uncovered, trusting])
 
 
 def judging_sample(problem: LogProblem, part: Part) -> Sample:

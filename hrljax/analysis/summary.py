@@ -6,14 +6,16 @@ import numpy as np
 
 from hrljax.analysis.caveats import assumptions_of, notes_on
 from hrljax.analysis.certificate import Certificate
-from hrljax.analysis.interval import Interval
+from hrljax.analysis.interval import MOST_UNCOVERED, Interval
 from hrljax.core import checks
 from hrljax.io.log_problem import LogProblem
 
-# With more of its episodes outside the data than this, a policy gets only an interval.
-_MOST_UNCOVERED = 0.5
 # A bound within this share of the reward range from the floor says nothing.
 _NEGLIGIBLE = 1e-6
+_LIKE_THE_LOG = (
+    "For the interval, a choice outside the data does no worse, and no better, than some logged "
+    "episode. With --reward-range it may do anything that the declared ranges allow."
+)
 
 
 @dataclass(frozen=True)
@@ -109,10 +111,12 @@ def summarise(
     past = int(np.count_nonzero(log.arrival > task.horizon))
     found = interval if isinstance(interval, Interval) else None
     no_estimate_reason = interval if isinstance(interval, str) else None
-    if found and found.uncovered > _MOST_UNCOVERED:
+    if found and found.uncovered > MOST_UNCOVERED:
         no_estimate_reason = (
             "the policy mostly makes choices that the data for the estimate never show"
         )
+    if found and found.trusts_returns and found.uncovered > 0:
+        assumptions = [*assumptions, _LIKE_THE_LOG]
     bound, spread = certificate.bound, float(np.ptp(np.asarray(task.reward_range)))
     return Summary(
         log=log.origin.name,

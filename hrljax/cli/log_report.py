@@ -72,7 +72,7 @@ def _found(summary: "Summary") -> dict[str, str]:
     if summary.uncovered and summary.uncovered >= 0.0005:
         facts["outside the data"] = (
             f"{summary.uncovered:.1%} of the policy's episodes make a choice that those data never "
-            "show; the interval allows for that"
+            "show; that widens the interval"
         )
 
     facts["certified bound"] = f"none: {summary.no_bound_reason}"

@@ -135,6 +135,24 @@ class LogProblem:
         flagged = self.log.origin.headings.keys() & {"truncated", "done"}
         return self.log.episodes_from == "flags" and not flagged
 
+    @property
+    def may_chain_episodes(self) -> bool:
+        """Whether chains stop, with no flag, in a state from which another episode could go on."""
+        log = self.log
+        if log.episodes_from != "chain" or log.origin.headings.keys() & {"truncated", "done"}:
+            return False
+        stops = log.next_state[log.last[log.ending != Ending.TERMINATED]]
+        return bool(np.isin(stops, log.state).any())
+
+    @property
+    def cuts_options(self) -> bool:
+        """Whether the log or the horizon stops an option, whose row is then no sample of it."""
+        log, horizon = self.log, self.task.horizon
+        if not log.has_options:
+            return False
+        unfinished = (log.ending == Ending.UNFINISHED) & (log.arrival[log.last] < horizon)
+        return bool(unfinished.any() or ((log.step < horizon) & (log.arrival > horizon)).any())
+
     @cached_property
     def reset_period(self) -> int | None:
         """The number of steps after which episodes seem to start afresh with no flag, if any."""

@@ -81,3 +81,34 @@ def test_episodes_are_fresh_only_for_options_that_are_vouched_for(kind, independ
         assert summary.no_bound_reason == ("fresh" if fresh else "reused")
         assert any("the estimate is too high" in note for note in summary.notes) != fresh
         assert any("without this log" in line for line in summary.assumptions) == fresh
+
+
+@pytest.mark.parametrize(("last", "certifiable"), [("ill", False), ("gone", True)])
+def test_chains_that_could_have_swallowed_an_episode_get_no_bound(last, certifiable):
+    """If episodes end in `ill`, one that starts there looks like more of the one before."""
+    rows = {"s": ["well", "mid", "ill", "mid"], "a": 0, "r": 0, "sp": ["mid", last] * 2}
+    log = hj.read_log(pd.DataFrame(rows), episodes="chain")
+    problem = LogProblem.of(log, 2, reward_range=(0, 1))
+    assert (_obstacle(problem, None) is None) == certifiable
+    assert "chaining would join the two" in " ".join(assumptions_of(problem))
+
+
+def test_options_that_the_horizon_cuts_off_give_no_estimate():
+    """The rows that end in time all pay 1, but the option is worth half of that."""
+    rows = {"episode": [0, 1], "s": 0, "option": 0, "utility": [1, 0], "duration": [1, 9]}
+    policy = pd.DataFrame({"state": [0], "option": 0})
+    summary = hj.evaluate_log(hj.read_log(pd.DataFrame(rows)), policy, 5)
+    assert (summary.estimate, summary.interval) == (None, None)
+    assert "cuts some options off" in summary.no_estimate_reason
+
+
+@pytest.mark.usefixtures("reporting_freshness")
+@pytest.mark.parametrize("horizon", [None, 4])
+def test_a_policy_need_not_list_the_last_steps_if_no_option_starts_there(horizon):
+    starts = np.array([True, False, True, False])[:, None, None].repeat(2, 1)
+    options = hj.Options(np.ones((2, 1, 1)), np.zeros((2, 1)), initiation=starts, max_duration=2)
+    log = hj.read_log(STEPS)
+    table = pd.DataFrame({"step": [0, 2], "state": 0, "option": 0})
+    with pytest.raises(ValueError, match="lists 1 steps, but the horizon is 4"):
+        hj.evaluate_log(log, table[:1], 4, options=options)
+    assert hj.evaluate_log(log, table, horizon, options=options).horizon == 4

@@ -62,3 +62,12 @@ def test_a_pooled_choice_that_never_moved_is_no_trap_unless_it_was_seen_often(st
     frame = pd.DataFrame({"s": ["a"] * stays + ["b"], "a": "x", "r": 0, "sp": "a"})
     problem = LogProblem.of(hj.read_log(frame), 3)
     assert problem.transitions.outcomes(judging_sample(problem, None)).sum() == 1 + stays * trusted
+
+
+@pytest.mark.parametrize("reward_range", [None, (-1, 0)])
+def test_an_experts_returns_do_not_vouch_for_a_policy_that_strays(reward_range):
+    """The expert leaves at once. Staying was never logged, and costs 1 at each of the 3 steps."""
+    rows = {"episode": range(300), "s": 0, "a": "leave", "r": -1, "terminated": True}
+    policy = pd.DataFrame({"state": 0, "action": ["leave", "stay"], "probability": [0, 1]})
+    summary = hj.evaluate_log(hj.read_log(pd.DataFrame(rows)), policy, 3, reward_range=reward_range)
+    assert summary.interval[0] <= -3

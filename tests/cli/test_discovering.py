@@ -47,16 +47,8 @@ def test_options_from_a_log_are_worth_their_bound_on_the_true_model(log, tmp_pat
     assert truth == pytest.approx(0.64 + 0.896)  # the flat optimum
     assert 0.7 * truth < summary["lower_bound"] <= summary["flat_bound"] + 1e-12 < truth
 
-    flags_of_fit = (
-        "--horizon",
-        HORIZON,
-        "--options",
-        tmp_path / "o.npz",
-        *flags[2:6],
-        "--scale",
-        0.1,
-    )
-    fitted = json.loads(run("fit", log, *flags_of_fit, "--json").stdout)
+    using = "--horizon", HORIZON, "--options", tmp_path / "o.npz", "--scale", 0.1
+    fitted = json.loads(run("fit", log, *using, *flags[2:6], "--json").stdout)
     assert fitted["lower_bound"] == pytest.approx(summary["lower_bound"])
     assert fitted["interval"][0] < truth < fitted["interval"][1]
 
