@@ -4,6 +4,7 @@ import doctest
 import functools
 import importlib
 import re
+import shutil
 from pathlib import Path
 
 import jax
@@ -17,6 +18,7 @@ from tests.test_notebooks import as_in_a_new_kernel  # noqa: F401
 
 NAMES = {"hj": hrljax, "hrljax": hrljax, "jax": jax, "np": np}
 ROOT = Path(__file__).parent.parent
+STORED = ROOT / "tests/release/stored/0.1.0"
 MODULES = [
     ".".join(path.relative_to(ROOT).with_suffix("").parts)
     for path in sorted((ROOT / "hrljax").rglob("*.py"))
@@ -26,8 +28,7 @@ PAGES = {
     path.stem: path.read_text(encoding="utf-8")
     for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 }
-# The other pages' examples need the reader's files, or take long.
-RUNNABLE = ["model", "problems", "offline", "offline-theory", "outside-models"]
+WITH_EXAMPLES = [page for page, text in PAGES.items() if "```python" in text and page != "README"]
 
 
 def run(page):
@@ -50,8 +51,15 @@ def test_the_readme_prints_what_it_says(capsys):
     np.testing.assert_allclose(np.array(printed, float), np.array(said, float), atol=0.3)
 
 
-@pytest.mark.parametrize("page", RUNNABLE)
-def test_page(page):
+@pytest.mark.parametrize("page", WITH_EXAMPLES)
+def test_page(page, monkeypatch):
+    short_search = functools.partial(hrljax.discovery.by_gradient, steps=2)
+    monkeypatch.setattr(hrljax.discovery, "by_gradient", short_search)
+    # The files that the pages expect a reader to have.
+    Path("runs/a").mkdir(parents=True)
+    shutil.copy(STORED / "offline.nc", "runs/a/results.nc")
+    for name in ("log.csv", "next_year.csv"):
+        shutil.copy(STORED / "log.csv", name)
     run(page)
 
 
