@@ -9,7 +9,7 @@ from hrljax.core.memory import MemoryLimitError, default_device, format_bytes, f
 from hrljax.core.programs import Call, Footprint, Program, compile_block
 
 # The most that a chunk's busiest array should take on a CPU. Beyond it a core leaves its cache.
-_CACHE_BYTES = 2**19
+_CACHE_BYTES = 2**18
 # The same for the largest array that it makes, which is written once and read once.
 _SPILL_BYTES = 2**21
 # What one call reads and writes on a CPU: enough to hide Python, and little enough to be reused.

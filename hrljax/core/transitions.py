@@ -14,7 +14,6 @@ from jax import Array
 
 from hrljax.core import checks
 from hrljax.core.arrays import UNROLLED, Step, at_step, contract, per_step
-from hrljax.core.one_kernel import sum_of_rows
 from hrljax.core.record import Record, one_line
 
 # `expect(step, values)` maps `[..., S]` values of next states to `[..., A, S]` expectations.
@@ -46,17 +45,6 @@ class Dense(Record):
             # XLA's fast matrix-vector product is used only when the vector has one axis.
             flat = values.ravel() if values.size == states else values.reshape(-1, states)
             expected = contract("...x,xn->...n", flat, at_step(matrices, step))
-            return expected.reshape(*values.shape[:-1], actions, states)
-
-        return expect
-
-    def tight_expectation(self) -> Expectation:
-        """`expectation` in the form for `one_kernel`."""
-        steps, states, actions, _ = self.columns.shape
-        rows = self.columns.reshape(steps * states, -1)
-
-        def expect(step: Step, values: Array) -> Array:
-            expected = sum_of_rows(values, rows, step * states if steps > 1 else 0)
             return expected.reshape(*values.shape[:-1], actions, states)
 
         return expect

@@ -26,7 +26,6 @@ from hrljax.core.arrays import (
     masked_max,
     per_step,
 )
-from hrljax.core.one_kernel import one_kernel, sum_of_rows
 from hrljax.core.options import next_clock
 from hrljax.core.transitions import Dense
 
@@ -46,12 +45,10 @@ def backward_pass(
     final: Array,
     *,
     masked: bool = False,
-    tight: bool = False,
 ) -> tuple[Array, Array]:
     """Run the recursion from the scalar `final` value at the horizon, which sets the float type.
 
     The hooks must give terminal states their value; the pass only makes options stop there.
-    With `tight` it runs as `one_kernel`, which limits what they may do.
 
     Returns:
         V as `[H + 1, S]`, and Q as `[H, S, O]`: if `masked`, `-inf` where an option cannot start.
@@ -74,11 +71,7 @@ def backward_pass(
     kinds = (1, 1) if one_step else (options.num_clocks(horizon), options.num_options)
     last = jnp.full((*kinds, options.num_states), final)
     steps = jnp.arange(horizon, dtype=jnp.int32)
-
-    def loop() -> tuple[Array, Array]:
-        return jax.lax.scan(step_back, last, steps, reverse=True)[1]
-
-    tables = one_kernel(loop) if tight else loop()
+    _, tables = jax.lax.scan(step_back, last, steps, reverse=True)
     # Callers that compute on Q transpose it back, and XLA cancels the pair.
     return jnp.concatenate([tables[0], last[0, :1]]), jnp.swapaxes(tables[1], 1, 2)
 
@@ -91,46 +84,36 @@ def action_average(options: Options, horizon: int, dtype: Any) -> Callable[[Step
     return lambda step, action_values: fold(jnp.add, acting(step) * action_values, 2)
 
 
-def exact_backup(mdp: MDP, options: Options, *, tight: bool = False) -> Backup:
-    """The backup under the true model, with `tight` in the form for `one_kernel`."""
+def exact_backup(mdp: MDP, options: Options) -> Backup:
+    """The backup under the true model."""
     reward_at = per_step(jnp.transpose, mdp.mean_reward)
     average = action_average(options, mdp.horizon, mdp.dtype)
     if _worth_folding(mdp, options):
+        # Whole vector registers spare each product a scalar tail, a fifth of its time.
+        states = mdp.num_states
+        moves = jnp.pad(_option_moves(mdp, options), ((0, 0), (0, 0), (0, -states % 8)))
         paid_at = per_step(lambda reward: average(0, reward.T[None, None]), mdp.mean_reward)
-        onward = _option_expectation(mdp, options, tight)
-        return lambda step, arrival: paid_at(step) + onward(arrival)
-    dense = mdp.transition if isinstance(mdp.transition, Dense) else None
-    expect = dense.tight_expectation() if dense and tight else mdp.transition.expectation()
+        return lambda step, arrival: (
+            paid_at(step) + contract("cox,oxs->cos", arrival, moves)[..., :states]
+        )
+    expect = mdp.transition.expectation()
 
     def backup(step: Step, arrival: Array) -> Array:
         expected = mdp.discount * expect(step, arrival)
         running = average(step, reward_at(step)[None, None] + expected)
-        return running if dense else computed_once(running)
+        return running if isinstance(mdp.transition, Dense) else computed_once(running)
 
     return backup
 
 
-def has_small_steps(mdp: MDP, options: Options) -> bool:
-    """Whether the exact pass can run as `one_kernel`, and gains by it."""
-    if not isinstance(mdp.transition, Dense) or max(options.policy.shape[-2:]) > UNROLLED:
-        return False
-    if mdp.horizon == 1:  # XLA would remove the loop
-        return False
-    # Larger products are faster on all cores, unless each step's table must first be copied.
-    columns = mdp.transition.columns
-    return columns.size // len(columns) <= (2**16 if len(columns) == 1 else 2**19)
-
-
-def _option_expectation(mdp: MDP, options: Options, tight: bool) -> Callable[[Array], Array]:
-    """Prepare to average `[C, O, S]` values over one discounted step of each option."""
+def _option_moves(mdp: MDP, options: Options) -> Array:
+    """`[O, next state, state]` discounted dynamics under each option, where `_worth_folding`."""
     assert isinstance(mdp.transition, Dense)
-    policy = computed_once(mdp.discount * options.policy[0, 0].T.astype(mdp.dtype))  # [A, O, S]
+    policy = mdp.discount * options.policy[0, 0].transpose(1, 2, 0).astype(mdp.dtype)
     columns = mdp.transition.columns[0]
-    if tight:
-        rows = fold(jnp.add, policy[None] * columns[:, :, None], 1)
-        return lambda arrival: sum_of_rows(arrival, rows)
-    moves = contract("aos,xas->oxs", policy, columns)
-    return lambda arrival: contract("cox,oxs->cos", arrival, moves)
+    if mdp.num_actions > UNROLLED:
+        return contract("oas,xas->oxs", policy, columns)
+    return fold(jnp.add, policy[:, None] * columns[None], 2)
 
 
 def _worth_folding(mdp: MDP, options: Options) -> bool:

@@ -1,8 +1,5 @@
 """Optimal values, and the values of a given policy."""
 
-from collections.abc import Callable
-from functools import partial
-
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -11,14 +8,13 @@ from jax import Array
 from hrljax.core import MDP, Options, Policy
 from hrljax.core.arrays import best_index, contract, is_concrete
 from hrljax.core.compatibility import check_options, check_policy, check_single
-from hrljax.core.one_kernel import with_cpu_form
 from hrljax.core.record import one_line
 from hrljax.planning.backward import (
+    Decide,
     average_under,
     backward_pass,
     best_available,
     exact_backup,
-    has_small_steps,
 )
 
 
@@ -95,32 +91,21 @@ def _solve_flat(mdp: MDP) -> Solution:
 
 @jax.jit
 def _solve(mdp: MDP, options: Options, final: Array) -> Solution:
-    best = _exact_values(mdp, options, None, final)
+    best = _exact_values(mdp, options, best_available(options), final)
     best_option = best_index(best.q_by_option, jnp.bool_(True), axis=1)
     return Solution(best.value, best.values, best.q_by_option, options, best_option)
 
 
 @jax.jit
 def _evaluate(mdp: MDP, policy: Policy, final: Array) -> Evaluation:
-    return _exact_values(mdp, policy.options, policy.choice, final)
+    return _exact_values(mdp, policy.options, average_under(policy.choice, policy.options), final)
 
 
-def _exact_values(mdp: MDP, options: Options, choice: Array | None, final: Array) -> Evaluation:
-    tables: Callable[..., tuple[Array, Array]] = _tables
-    if has_small_steps(mdp, options):
-        tables = with_cpu_form(_tables, partial(_tables, tight=True))
-    values, q = tables(mdp, options, choice, final)
-    # `final` is NaN if traced input was bad, and the masks can hide that from `values[0]`.
-    return Evaluation(contract("s,s->", mdp.initial, values[0]) + final, values, q)
-
-
-def _tables(
-    mdp: MDP, options: Options, choice: Array | None, final: Array, tight: bool = False
-) -> tuple[Array, Array]:
-    """V, and Q as `[H, O, S]`, under a choice table or, with none, under the best choices."""
-    decide = best_available(options) if choice is None else average_under(choice, options)
-    backup = exact_backup(mdp, options, tight=tight)
+def _exact_values(mdp: MDP, options: Options, decide: Decide, final: Array) -> Evaluation:
+    backup = exact_backup(mdp, options)
     values, q = backward_pass(
-        backup, decide, options, mdp.terminal, mdp.horizon, final, masked=True, tight=tight
+        backup, decide, options, mdp.terminal, mdp.horizon, final, masked=True
     )
-    return values, jnp.swapaxes(q, 1, 2)
+    # `final` is NaN if traced input was bad, and the masks can hide that from `values[0]`.
+    value = contract("s,s->", mdp.initial, values[0]) + final
+    return Evaluation(value, values, jnp.swapaxes(q, 1, 2))
