@@ -99,7 +99,8 @@ def notes_on(problem: LogProblem) -> list[str]:
         )
     rows = slice(None) if log.has_options else log.last  # other steps are followed by one
     reached = np.unique(problem.next_state[rows][log.arrival[rows] < horizon])
-    if idle := np.count_nonzero(~problem.visits.any((0, 2))[reached] & (reached < problem.end)):
+    acted = problem.visits.sum((0, 2)) > 0
+    if idle := np.count_nonzero(~acted[reached] & (reached < problem.end)):
         notes.append(
             f"States that the log reaches but never acts in: {idle:,}. They get no recommendation, "
             "and for the policy and the bound they are worth the least possible return."

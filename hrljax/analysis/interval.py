@@ -45,6 +45,7 @@ class _Sensitivity(NamedTuple):
     cells: np.ndarray  # each row's step, state and choice, as one number
     weight: np.ndarray  # how far a unit of its reward moves the value
     share: np.ndarray  # how far its reward and its next state together do
+    borrowed: np.ndarray | int = 0  # the rows of its cell whose next state was not logged
 
 
 def estimate_with_interval(
@@ -57,9 +58,13 @@ def estimate_with_interval(
     starts, initial = problem.starts(part), np.asarray(task.initial)
     lowest, mean, highest = problem.logged_returns
     measure = _from_decisions if log.has_options else _from_steps
-    values, leaving, cells, weight, share = measure(problem, task, policy.choice, part, mean)
+    values, leaving, cells, weight, share, borrowed = measure(
+        problem, task, policy.choice, part, mean
+    )
     visits = np.bincount(cells)[cells]
-    variance = np.sum((share - np.bincount(cells, share)[cells] / visits) ** 2)
+    # A borrowed next state is no new sample, and drawing it adds noise of its own.
+    inflation = visits / (visits - borrowed) + borrowed / visits
+    variance = np.sum(inflation * (share - np.bincount(cells, share)[cells] / visits) ** 2)
 
     # A few rows that happen to agree would claim no variance, so every cell, and the start, gets
     # one more row with half the widest surprise.
@@ -117,7 +122,9 @@ def _from_steps(
     met = (by_reward != 0)[entry]  # by the policy
     entry, reward = entry[met], reward[met]
     share = by_reward[entry] * reward + listed.per_entry(slopes["outcomes"])[entry]
-    return _Sensitivity(values, leaving, listed.cell[entry], by_reward[entry], share)
+    cells = listed.cell[entry]
+    borrowed = listed.borrowed(sample).ravel()[cells]
+    return _Sensitivity(values, leaving, cells, by_reward[entry], share, borrowed)
 
 
 def _from_decisions(

@@ -95,7 +95,8 @@ class Transitions:
         before = np.append(0, np.cumsum(self.outcomes(sample)))
         low, high = before[np.searchsorted(self._keys, [first, first + self._end + may_end])]
         found = high > low
-        drawn = np.random.default_rng(0).integers(low[found], high[found])
+        # Seeded by the data: one fixed seed would push every log of a shape the same way.
+        drawn = np.random.default_rng(before.sum()).integers(low[found], high[found])
         entry[rows[found]] = np.searchsorted(before, drawn, side="right") - 1
         return sample._replace(entry=entry)
 
@@ -129,6 +130,11 @@ class Transitions:
     def outcomes(self, sample: Sample) -> np.ndarray:
         """How often a sample shows each entry."""
         return self._add_up(sample, self._ones).astype(int)
+
+    def borrowed(self, sample: Sample) -> np.ndarray:
+        """`[H or 1, S, A]`, how many of the rows that `likely` gave have a borrowed next state."""
+        fewer = self.outcomes(self._as_logged(sample.episodes)) - self.outcomes(sample)
+        return self.by_cell(fewer * (self.successor == self._unknown))
 
     def by_cell(self, per_entry: np.ndarray) -> np.ndarray:
         """Add up a number for each entry into an `[H or 1, S, A]` table."""

@@ -71,3 +71,14 @@ def test_an_experts_returns_do_not_vouch_for_a_policy_that_strays(reward_range):
     policy = pd.DataFrame({"state": 0, "action": ["leave", "stay"], "probability": [0, 1]})
     summary = hj.evaluate_log(hj.read_log(pd.DataFrame(rows)), policy, 3, reward_range=reward_range)
     assert summary.interval[0] <= -3
+
+
+def test_borrowed_next_states_do_not_narrow_the_interval():
+    """A fair coin pays 1 in state 1. Half of the rows are last ones, which show no next state."""
+    states = np.random.default_rng(0).integers(2, size=8000)
+    frame = pd.DataFrame({"episode": np.arange(8000) // 2, "s": states, "a": 0, "r": states})
+    policy = pd.DataFrame({"state": [0, 1], "action": 0})
+    summary = hj.evaluate_log(hj.read_log(frame), policy, 2, stationary=True, start=0)
+    # 2,000 tosses were seen from state 0, and as many were drawn from those.
+    error = np.sqrt(0.25 / 2000 + 2000 * 0.25 / 4000**2)
+    assert np.ptp(summary.interval) / 2 == pytest.approx(1.96 * error, rel=0.05)
