@@ -37,8 +37,9 @@ def at_best(
     """Each learner at its best swept values, for each world and size.
 
     The values are chosen on every other replicate, and the result holds only the rest, so that
-    luck in the choice does not flatter a learner with a wide sweep. A setting with a NaN among the
-    choosing replicates is chosen last. The chosen values are coordinates on `(setting, episodes)`.
+    luck in the choice does not flatter a learner with a wide sweep. The choice is among the settings
+    with the fewest NaN in the choosing replicates, by their mean over the others. The chosen values
+    are coordinates on `(setting, episodes)`.
 
     By default a value or an estimate is maximised, and a suboptimality or a regret minimised.
     """
@@ -47,12 +48,15 @@ def at_best(
     maximise = rises(array) if maximise is None else maximise
     if scores.shape[-1] < 2:
         raise StudyError("Choosing on some replicates and scoring on others takes at least two.")
+    failed = np.isnan(scores[..., ::2]).sum(-1)
+    # Totals rank as means do among settings that failed equally often.
     with np.errstate(invalid="ignore"):
-        loss = scores[..., ::2].mean(-1, dtype=np.float64) * (-1 if maximise else 1)
-    loss[np.isnan(loss)] = np.inf
+        loss = np.nansum(scores[..., ::2], -1, dtype=np.float64) * (-1 if maximise else 1)
     kept = ["learner", *world_keys(results)]
     rivals = groups(settings_table(results), kept)
-    chosen = np.stack([group[loss[group].argmin(0)] for group in rivals])
+    chosen = np.stack(
+        [group[np.lexsort((loss[group], failed[group]), axis=0)[0]] for group in rivals]
+    )
     sizes = np.arange(chosen.shape[1])
     firsts = [group[0] for group in rivals]
     held_out = results.isel(replicate=slice(1, None, 2))

@@ -155,7 +155,7 @@ def _bound_panels(results: xr.Dataset, target: str, summary: Summary) -> Iterato
         known[name] & (_guaranteed(results, name) | (results[name].attrs["role"] != "lower"))
         for name in names
     ]
-    for index in np.flatnonzero(np.any(earned, axis=0)):
+    for index in np.flatnonzero(np.any(earned, axis=0)).tolist():
         drawn = [name for name in names if known[name][index]]
         title = describe(settings.iloc[index], keys)
         yield title, partial(_bounds, results, index, target, drawn, summary)

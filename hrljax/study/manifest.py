@@ -76,7 +76,11 @@ class Manifest(BaseModel):
     def headline(self) -> str:
         """The variable that reports show, with one yardstick if learners have different options."""
         name = next(k for k, about in self.variables.items() if about.get("role") == "headline")
-        flat = {json.dumps(table.get("flat", False)) for table in self.study["learner"]}
+        # Two-phase learning makes its own options, so its yardstick is the flat optimum.
+        flat = {
+            json.dumps(table.get("flat", False) or table["name"] == "two_phase")
+            for table in self.study["learner"]
+        }
         swept = any(column["role"] == "options" for column in self.coordinates.values())
         mixed = swept or flat not in ({"true"}, {"false"})
         return self.study["headline"] or (mixed and self.variables[name].get("common")) or name

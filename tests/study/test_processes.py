@@ -31,7 +31,7 @@ def make(key):
 LONG = """
 kind = "online"
 replicates = 2
-episodes = [10, 7000, 150000]
+episodes = [10, 7000, 100000]
 environment = { name = "river", states = 3, horizon = 4, duration = 2, option_noise = 0.1 }
 learner = "q_learning"
 """

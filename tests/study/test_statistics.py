@@ -128,6 +128,12 @@ def test_the_best_value_is_chosen_for_each_learner_and_size():
     assert gaps["mean"].tolist() == pytest.approx([3, -3], abs=0.03)
 
 
+def test_a_nan_that_all_settings_share_does_not_decide_the_best():
+    values = np.array([9.0, 5, 1, 0])[:, None, None] * np.ones(6)
+    values[:, 0, 0] = values[3, 0, 2] = np.nan
+    assert study.at_best(results_of(values, [10], scale=[1, 2, 3, 4]))["scale"].item() == 3
+
+
 def test_more_of_a_value_is_better_even_when_it_is_taken_from_its_results():
     results = results_of(np.arange(2.0)[:, None, None] + np.zeros((2, 1, 4)), [10], scale=[1, 2])
     results["value"] = results["loss"].assign_attrs(better=VARIABLES["value"].better)

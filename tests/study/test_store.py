@@ -12,6 +12,7 @@ import xarray as xr
 import hrljax as hj
 from hrljax.study import StudyError, files, load_results, merge_shards
 from hrljax.study.engine import Engine
+from hrljax.study.manifest import Manifest
 from hrljax.study.status import status_lines
 from hrljax.study.store import CHECKPOINTS, Store, locked
 from tests.study import toy
@@ -92,6 +93,14 @@ def test_swapping_two_sweeps_would_renumber_the_settings(tmp_path):
     run(tmp_path, learner={"name": "walker", **sweeps})
     with pytest.raises(StudyError, match="order of the swept keys"):
         run(tmp_path, learner={"name": "walker", **dict(reversed(sweeps.items()))})
+
+
+@pytest.mark.parametrize(("rival", "shown"), [("ucbvi", "regret"), ("two_phase", "flat_regret")])
+def test_learners_with_different_optima_are_shown_on_one_yardstick(rival, shown):
+    study = {"headline": "", "learner": [{"name": "ucrl"}, {"name": rival}]}
+    variables = {"regret": {"role": "headline", "common": "flat_regret"}}
+    manifest = Manifest(study=study, files={}, coordinates={}, variables=variables, machines=[])
+    assert manifest.headline == shown
 
 
 def test_a_strangers_results_are_not_overwritten(tmp_path):
