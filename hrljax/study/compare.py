@@ -37,9 +37,9 @@ def at_best(
     """Each learner at its best swept values, for each world and size.
 
     The values are chosen on every other replicate, and the result holds only the rest, so that
-    luck in the choice does not flatter a learner with a wide sweep. The choice is among the settings
-    with the fewest NaN in the choosing replicates, by their mean over the others. The chosen values
-    are coordinates on `(setting, episodes)`.
+    luck in the choice does not flatter a learner with a wide sweep. The choice is among the
+    settings with the fewest NaN in the choosing replicates, by their mean over the others. The
+    chosen values are coordinates on `(setting, episodes)`.
 
     By default a value or an estimate is maximised, and a suboptimality or a regret minimised.
     """

@@ -55,7 +55,7 @@ def save_figures(
                 content = io.BytesIO()
                 figure.savefig(content, format=suffix)
                 written.append(folder / f"{name}.{suffix}")
-                write_atomically(written[-1], content.getbuffer())
+                write_atomically(written[-1], content.getvalue())
     return written
 
 

@@ -84,7 +84,9 @@ def assemble(store: Store) -> xr.Dataset:
 
 def save_results(results: xr.Dataset, folder: Path) -> Path:
     """Write `results.nc`. HDF5 works in memory, because it does not survive a full disk."""
-    write_atomically(folder / RESULTS, results.to_netcdf(engine="h5netcdf"))
+    # Released here: Python 3.12 crashes on collecting a view of a BytesIO that a traceback held.
+    with results.to_netcdf(engine="h5netcdf") as content:
+        write_atomically(folder / RESULTS, content)
     return folder / RESULTS
 
 
