@@ -51,7 +51,8 @@ def at_best(
     failed = np.isnan(scores[..., ::2]).sum(-1)
     # Totals rank as means do among settings that failed equally often.
     with np.errstate(invalid="ignore"):
-        loss = np.nansum(scores[..., ::2], -1, dtype=np.float64) * (-1 if maximise else 1)
+        totals = np.asarray(np.nansum(scores[..., ::2], -1, dtype=np.float64))
+    loss = -totals if maximise else totals
     kept = ["learner", *world_keys(results)]
     rivals = groups(settings_table(results), kept)
     chosen = np.stack(
