@@ -97,7 +97,9 @@ def backward_induction(
 
     values = _capped_max(q, ceil)
     # In a terminal state every Q is `-inf`, so all options tie.
-    tried = jnp.where(near_best(q, True, axis=1), visits, jnp.inf) - _penalty(available, task)
+    tried = jnp.where(near_best(q, jnp.bool_(True), axis=1), visits, jnp.inf) - _penalty(
+        available, task
+    )
     choice = _first_least(tried)
     q = jnp.where(live[None, None], q, 0)
     return Plan(
@@ -122,6 +124,6 @@ def _capped_max(q: Array, cap: Array) -> Array:
 def _first_least(table: Array) -> Array:
     """Ones at the first least entry along axis 1, if it is finite."""
     index = jax.lax.broadcasted_iota(table.dtype, table.shape, 1)
-    least = lesser(table.min(1, keepdims=True), jnp.finfo(table.dtype).max)
+    least = lesser(table.min(1, keepdims=True), jnp.asarray(jnp.finfo(table.dtype).max))
     first = jnp.where(table == least, index, table.shape[1]).min(1, keepdims=True)
     return (index == computed_once(first)).astype(table.dtype)

@@ -112,7 +112,7 @@ def player(mdp: MDP, options: Options, grid: Grid, sure: bool = False) -> Player
             else partial(_choose, jnp.swapaxes(choice, 1, 2))
         )
         start = _Walker(_pick(start_table, draws_at(jnp.int32(0))[_START]), *[jnp.int32(0)] * 5)
-        last, earlier = jax.lax.scan(advance, pack(start), steps)
+        last, earlier = jax.lax.scan(advance, pack(start), jnp.asarray(steps))
         later = [jnp.append(words[1:], word) for words, word in zip(earlier, last, strict=True)]
         before, after = unpack(earlier), unpack(later)
         actions = after.option if action_table is None else after.action
