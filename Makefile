@@ -8,7 +8,7 @@ demo: $(VENV)/.with-gym
 	$(BIN)/hrljax run four-rooms -o runs/demo
 
 test: $(VENV)/.with-dev
-	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist loadfile
+	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist worksteal
 
 check: $(VENV)/.with-dev
 	$(BIN)/ruff check .
@@ -29,5 +29,5 @@ $(BIN)/python:
 
 # Each target installs only the extra that it needs.
 $(VENV)/.with-%: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable ".[$*]"
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check $(PIP_FLAGS) --editable ".[$*]"
 	touch $@

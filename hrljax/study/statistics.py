@@ -154,9 +154,12 @@ def coverage(results: xr.Dataset, bound: str = "estimate", *, level: float = 0.9
     truth = pick(results, array.attrs["of"]).values
     valid = pick(results, array.attrs["valid"]).values if array.attrs.get("valid") else None
 
+    # A problem with tiny rewards has tiny rounding errors too.
+    unit = min(1, max(np.abs(x[np.isfinite(x)]).max(initial=0) for x in (truth, array.values)))
+
     def count(setting: int) -> Columns:
         slack = (truth[setting] - array.values[setting]) * (1 if side == "lower" else -1)
-        tolerance = TOLERANCE[truth.dtype] * np.maximum(np.abs(truth[setting]), 1)
+        tolerance = TOLERANCE[truth.dtype] * np.maximum(np.abs(truth[setting]), unit)
         held, total = (slack >= -tolerance).sum(-1), slack.shape[-1]
         tail = (1 - level) / 2
         return {

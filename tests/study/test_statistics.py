@@ -168,7 +168,7 @@ def test_slopes_and_episodes_needed_follow_a_power_law():
             assert table[column].tolist() == pytest.approx([10**2.5, 10**3.5, 10, np.inf])
 
 
-@pytest.mark.parametrize(("side", "sign"), [("lower", 1), ("upper", -1)])
+@pytest.mark.parametrize(("side", "sign"), [("lower", 1), ("upper", -1), ("lower", 1e-12)])
 def test_coverage_has_the_exact_binomial_interval(side, sign):
     bound = -np.ones((1, 3, 20))
     bound[0, 1, :3], bound[0, 1, 3], bound[0, 1, 4], bound[0, 2] = 1, np.nan, 1e-14, 1
