@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Protocol
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from hrljax.core import Episodes, Policy, Task, checks
@@ -22,6 +23,9 @@ from hrljax.online.statistics import (
     pooled_positions,
     statistics_in,
 )
+from hrljax.online.support import is_support_of
+
+_is_support_of = eqx.filter_jit(is_support_of)
 
 
 class OnlineLearner(Protocol):
@@ -93,6 +97,7 @@ class ModelBased(eqx.Module):
         if key is None and self._samples_plans:
             raise ValueError(f"{type(self).__name__} draws its plans at random, so it needs a key")
         check_intact(state)
+        check_made_for(task, state)
         return _plan(self, task, state, key)
 
     def policy(self, task: Task, state: Statistics, key: Array | None = None) -> Policy:
@@ -101,6 +106,7 @@ class ModelBased(eqx.Module):
 
     def update(self, task: Task, state: Statistics, episode: Episodes) -> Statistics:
         """Count one `Episode`, or all of some `Episodes`."""
+        check_made_for(task, state)
         return update_with(count_episode, task, state, episode)
 
     def stale(self, task: Task, state: Statistics) -> Array:
@@ -151,10 +157,30 @@ class Optimistic(ModelBased):
 
 def update_with(add: Any, task: Task, state: Any, episode: Episodes) -> Any:
     """Apply `add(task, state, one episode)` to one episode, or to each of several in turn."""
-    if episode.actions.ndim == 1:
-        return _add_one(add, task, state, episode)
-    check_episodes(task, episode, with_options=not task.options.is_primitive)
-    return _add_each(add, task, state, episode)
+    with_options = not task.options.is_primitive
+    if episode.actions.ndim > 1:
+        check_episodes(task, episode, with_options=with_options)
+        return _add_each(add, task, state, episode)
+    if is_concrete(task, episode):
+        fields = jax.tree.map(lambda field: np.asarray(field)[None], vars(episode))
+        check_episodes(task, Episodes.unchecked(**fields), with_options=with_options)
+    return _add_one(add, task, state, episode)
+
+
+def check_made_for(task: Task, state: Statistics) -> None:
+    """Raise if concrete statistics belong to another task. `run` checks traced ones, once."""
+    if not is_concrete(task, state):
+        return
+    made_for = state.grid.horizon, *state.support.stops.shape[-2:]
+    with jax.ensure_compile_time_eval():
+        same = made_for == (task.horizon, task.num_options, task.num_states) and bool(
+            _is_support_of(state.support, task, state.grid)
+        )
+    if not same:
+        raise ValueError(
+            "state was made for a task with other sizes, stopping rules, initiation sets or "
+            "reward limits: pass the task that it was made for, as from Task.of(mdp, options)"
+        )
 
 
 def check_intact(state: Any) -> None:

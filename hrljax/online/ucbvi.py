@@ -10,7 +10,7 @@ from jax import Array
 from hrljax.confidence import radii
 from hrljax.core import Task, checks
 from hrljax.online.induction import UNTRIED, Future, Plan, backward_induction
-from hrljax.online.learner import Optimistic, check_intact
+from hrljax.online.learner import Optimistic, check_intact, check_made_for
 from hrljax.online.samples import Samples
 from hrljax.online.statistics import Statistics
 
@@ -78,6 +78,7 @@ def empirical_plan(task: Task, state: Statistics) -> Plan:
     Ties go to the option tried most.
     """
     check_intact(state)
+    check_made_for(task, state)
     return _empirical_plan(task, state)
 
 

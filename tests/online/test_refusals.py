@@ -108,3 +108,21 @@ def test_running_out_of_room_is_an_error_and_never_a_wrong_plan():
     with pytest.raises(ValueError, match="ran out of room"):
         learner.plan(task, state)
     assert np.isnan(jax.jit(lambda state: learner.plan(task, state).value)(state))
+
+
+@pytest.mark.parametrize("learner", [UCRL(), QLearning()])
+def test_one_episode_is_checked_as_several_are(learner):
+    task = hj.Task.of(MDP, OPTIONS)
+    played = hj.simulate(KEY, MDP, hj.Policy.uniform(OPTIONS), 1)
+    episode = hj.online.Episode.of(played.with_fields(rewards=played.rewards - 50))
+    with pytest.raises(ValueError, match="outside the reward_range"):
+        learner.update(task, learner.init(task), episode)
+
+
+@pytest.mark.parametrize("options", [None, hj.envs.river(states=3, horizon=6, duration=3)[1]])
+def test_statistics_serve_only_the_task_that_they_were_made_for(options):
+    state, other = UCRL().init(hj.Task.of(MDP, OPTIONS)), hj.Task.of(MDP, options)
+    played = hj.simulate(KEY, MDP, hj.Policy.uniform(other.options), 1)
+    for use in (UCRL().plan, hj.online.empirical_plan, lambda *both: UCRL().update(*both, played)):
+        with pytest.raises(ValueError, match="state was made for a task with other"):
+            use(other, state)
