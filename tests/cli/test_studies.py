@@ -102,7 +102,7 @@ def test_status_and_report(out):
 
 def test_export(out, tmp_path):
     hrljax("export", out, "-o", tmp_path / "table.csv")
-    table, total = pd.read_csv(tmp_path / "table.csv"), load_results(out)["total"]
+    table, total = pd.read_csv(tmp_path / "table.csv"), load_results(out)["total"].astype(float)
     assert table["mean"].tolist() == pytest.approx(total.mean("replicate").values.ravel(), abs=1e-6)
     assert table["learner"].iloc[-1] == "'=rival"
     assert len(hrljax("export", out / "results.nc", "--table", "replicates").splitlines()) == 49

@@ -26,12 +26,19 @@ OPTIONAL = {
     f"run four-rooms -o hubs {SMALL} --set options.name='bottleneck'": "graphs",
     "run four-rooms -o dask --workers 2": "dask",
 }
-# An entry of None in `sys.modules` makes a module look absent, to `import` and to `find_spec`.
+# The usual finder is replaced by one that overlooks the absent modules.
 PROGRAM = """
 import contextlib, io, json, sys
+from importlib.machinery import PathFinder
 
 absent, commands = json.load(sys.stdin)
-sys.modules.update({name: None for name in absent if name not in sys.modules})
+
+class Bare(PathFinder):
+    @classmethod
+    def find_spec(cls, name, path=None, target=None):
+        return None if name in absent else super().find_spec(name, path, target)
+
+sys.meta_path[sys.meta_path.index(PathFinder)] = Bare
 import hrljax
 from hrljax.cli import main
 

@@ -37,7 +37,7 @@ def test_one_curve_reaches_a_trillion_episodes_with_the_theory_beside_it():
     assert_allclose(first["action_rows"], 3e6)
     assert first["bias"].std() > 0  # each replicate has its own problem
     rates = results[["option_rate", "flat_rate"]].isel(episodes=0, replicate=0)
-    assert_array_equal(rates.notnull().to_array(), np.eye(2))
+    assert_array_equal(rates.notnull().to_dataarray(), np.eye(2))
     assert "action_rate" not in results
 
 
