@@ -17,6 +17,7 @@ import numpy as np
 import hrljax as hj
 from hrljax.core.chunking import usable_cores
 from hrljax.online import UCBVI, UCRL, PosteriorSampling
+from hrljax.online.phases import subtask_sizes
 
 SEEDS, EPISODES = 4, 20_000
 DURATIONS = (1, 2, 4, 8, 12)
@@ -77,8 +78,7 @@ def overtaking() -> None:
 def two_phase() -> None:
     """The options that the first phase learns on a river of 6 states, over 64 seeds."""
     mdp, subtasks = hj.envs.river(states=6)[0], hj.envs.river_subtasks(6, rooms=2, horizon=6)
-    sizes = {"options": 4, "subtask_states": 3, "subtask_actions": 2, "subtask_horizon": 6}
-    each = hj.theory.subtask_budget(EPISODES, **sizes)
+    each = hj.theory.subtask_budget(EPISODES, **subtask_sizes(mdp, subtasks))
     for output in "greedy", "last":
 
         def bias(key: jax.Array, output: str = output) -> jax.Array:

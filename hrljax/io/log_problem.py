@@ -132,14 +132,18 @@ class LogProblem:
     @property
     def may_hide_resets(self) -> bool:
         """Whether only terminations separate the episodes, so that a time limit would join two."""
-        flagged = self.log.origin.headings.keys() & {"truncated", "done"}
-        return self.log.episodes_from == "flags" and not flagged
+        return self.log.episodes_from == "flags" and not self._flags_cuts
+
+    @property
+    def _flags_cuts(self) -> bool:
+        """Whether a column marks the episodes that end without terminating."""
+        return bool(self.log.origin.headings.keys() & {"truncated", "done"})
 
     @property
     def may_chain_episodes(self) -> bool:
         """Whether chains stop, with no flag, in a state from which another episode could go on."""
         log = self.log
-        if log.episodes_from != "chain" or log.origin.headings.keys() & {"truncated", "done"}:
+        if log.episodes_from != "chain" or self._flags_cuts:
             return False
         stops = log.next_state[log.last[log.ending != Ending.TERMINATED]]
         return bool(np.isin(stops, log.state).any())

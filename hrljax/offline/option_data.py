@@ -17,9 +17,7 @@ from hrljax.core import (
     Task,
     checks,
 )
-from hrljax.core.arrays import (
-    is_concrete,
-)
+from hrljax.core.arrays import is_concrete
 from hrljax.core.consistency import check_table
 from hrljax.core.decisions import Decisions, decisions_of
 from hrljax.core.option_rules import follows_options, possible_stops

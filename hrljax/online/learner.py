@@ -25,8 +25,6 @@ from hrljax.online.statistics import (
 )
 from hrljax.online.support import is_support_of
 
-_is_support_of = eqx.filter_jit(is_support_of)
-
 
 class OnlineLearner(Protocol):
     """Learns from the episodes that it plays, without seeing the true model.
@@ -174,7 +172,7 @@ def check_made_for(task: Task, state: Statistics) -> None:
     made_for = state.grid.horizon, *state.support.stops.shape[-2:]
     with jax.ensure_compile_time_eval():
         same = made_for == (task.horizon, task.num_options, task.num_states) and bool(
-            _is_support_of(state.support, task, state.grid)
+            is_support_of(state.support, task, state.grid)
         )
     if not same:
         raise ValueError(

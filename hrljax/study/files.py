@@ -65,8 +65,9 @@ def write_arrays(stem: Path, header: dict[str, Any], arrays: dict[str, Any]) -> 
     """Save arrays as `stem-CHECKSUM.npz`."""
     buffer = io.BytesIO()
     np.savez(buffer, header=json.dumps({"format_version": FORMAT_VERSION, **header}), **arrays)
-    path = stem.with_name(f"{stem.name}-{zlib.crc32(buffer.getvalue()):08x}.npz")
-    write_atomically(path, buffer.getvalue())
+    content = buffer.getvalue()
+    path = stem.with_name(f"{stem.name}-{zlib.crc32(content):08x}.npz")
+    write_atomically(path, content)
     return path
 
 
