@@ -9,7 +9,7 @@ import hrljax as hj
 from hrljax.analysis.certificate import over_any_starts, over_fresh_starts
 from tests.logs import SMALL, simulate_frame, true_value
 
-DATASETS = 20
+DATASETS = 40
 
 
 def too_many(failures, trials):
@@ -88,9 +88,9 @@ def test_a_rare_large_loss(fit_file):
             return fit.summary.lower_bound > worth[fit.table["action"][0]]
 
         declared += fails((-1000, 1))
-        trusting += fails((reward.min(), reward.max()))
+        trusting += seed < 20 and fails((reward.min(), reward.max()))
     assert declared == 0
-    assert too_many(trusting, DATASETS)
+    assert too_many(trusting, 20)
 
 
 def test_a_small_problem_is_certified_to_half_its_value(fit_file):

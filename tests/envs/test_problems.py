@@ -60,10 +60,10 @@ def test_a_traced_goal_survives_a_switch_of_precision(rooms):
 
 
 def test_suttons_options_reach_every_state_in_two_sweeps():
-    mdp, options = hj.envs.sutton_rooms(horizon=14)
+    mdp, options = hj.envs.sutton_rooms(horizon=20)
     goal = ROOMS.mark((7, 9))
     # With the model's own goal no option would run from the hallway (7, 9).
-    open_rooms, _ = hj.envs.sutton_rooms(horizon=14, goal=(9, 9))
+    open_rooms, _ = hj.envs.sutton_rooms(horizon=20, goal=(9, 9))
     free = open_rooms.with_fields(transition=hj.envs.four_rooms(slip=1 / 3)[0].transition)
     ends = np.asarray(hj.option_model(free, options).stop[0, :, :, :-1]).sum(2) > 0
     available = np.asarray(options.initiation[0])

@@ -68,7 +68,7 @@ def assert_same(out, whole, tolerance=0):
 
 def test_killed_and_stopped_at_random_moments_then_resumed(folder, whole):
     moments, out = random.Random(0), folder / "killed"
-    for number in (signal.SIGKILL, signal.SIGTERM, signal.SIGKILL, signal.SIGINT):
+    for number in (signal.SIGKILL, signal.SIGTERM, signal.SIGKILL, signal.SIGINT, signal.SIGKILL):
         command, goal = start(folder, "killed"), saved(out) + moments.randint(1, 5)
         command.wait_until(lambda goal=goal: saved(out) >= goal)
         time.sleep(moments.uniform(0, 0.01))
