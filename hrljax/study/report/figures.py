@@ -250,8 +250,9 @@ def _bounds(
         if one[name].attrs["role"] == "rate":
             rates[label] = summary(one, name)
         else:
-            caveat = "" if guaranteed(one, name).all() else " (not guaranteed)"
-            limits[label + caveat] = summary(one, name)
+            status = " (certified)" if one[name].attrs.get("valid") else ""
+            status = status if guaranteed(one, name).all() else " (not certified)"
+            limits[label + status] = summary(one, name)
     measured = summary(one, target)
     plots.bound_curves(measured, limits, ax, rates=rates, log=log)
     return pd.concat([measured, *limits.values(), *rates.values()])

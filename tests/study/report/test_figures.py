@@ -51,7 +51,9 @@ def test_theory_is_drawn_and_says_what_it_promises(tmp_path):
         "sure": (ones < 0, {}),
     }
     shown = texts(results_of(ones, [10, 20], extra=extra), tmp_path)
-    assert {"Theorem (not guaranteed)", "Order (rate)", "measured"} <= set(shown["bounds"])
+    assert {"Theorem (not certified)", "Order (rate)", "measured"} <= set(shown["bounds"])
+    shown = texts(results_of(ones, [10, 20], extra=extra | {"sure": (ones > 0, {})}), tmp_path)
+    assert "Theorem (certified)" in shown["bounds"]
     with pytest.raises(StudyError, match="jpg"):
         save_figures(results_of(ones, [10, 20]), tmp_path, ["jpg"])
 
