@@ -21,6 +21,7 @@ from hrljax.study.explaining import wording
 from hrljax.study.explaining.control import control_study, data_gains
 from hrljax.study.explaining.problems import Problem, WrongMap, prepared, rebuild, recorded_bias
 from hrljax.study.report import verdict
+from hrljax.study.report.compare import short_sweeps
 from hrljax.study.report.statistics import few_replicates_caution
 from hrljax.study.report.tables import Report
 from hrljax.study.report.verdict import LOSSES, Contest, Pairing
@@ -293,6 +294,8 @@ def _method_notes(
             "action_pevio learns from actions. Corollary 1, C1 and the options' unseen decisions "
             "are about learning from the options that were logged, so they do not describe it."
         )
+    playing = np.concatenate([side for sides in contest.sides for side in sides])
+    notes.append(short_sweeps(contest.results.isel(setting=playing), LOSSES[contest.study.kind][0]))
     notes += [Report(contest.results).shortfall(), few_replicates_caution(scored)]
     return list(filter(None, notes))
 

@@ -5,8 +5,10 @@ import pandas as pd
 import xarray as xr
 
 from hrljax.arguments import check_switches
+from hrljax.reporting.text import plain_value
 from hrljax.study.errors import StudyError, nearest
 from hrljax.study.report.statistics import (
+    TOLERANCE,
     higher_is_better,
     select_variable,
     settings_table,
@@ -95,6 +97,45 @@ def at_best(
         },
         attrs=results.attrs,
     )
+
+
+def short_sweeps(results: xr.Dataset, variable: str | None = None) -> str:
+    """A note on the sweeps whose best value is at one end, and clearly beats its neighbour.
+
+    A better value may then lie beyond. Clearly means by two standard errors of the paired
+    difference. An end at 0 is left alone, since most settings stop there.
+    """
+    array, table = select_variable(results, variable), settings_table(results)
+    if not (keys := tuned_keys(results)) or array.sizes["replicate"] < 2:
+        return ""
+    loss = array.values * np.float32(-1 if higher_is_better(array) else 1)
+    rivals = row_groups(table, ["learner", *world_keys(results)])
+    chosen = choose_best(loss[..., ::2], rivals)
+    is_chosen = np.zeros(loss.shape[:2], bool)
+    is_chosen[chosen, np.arange(loss.shape[1])] = True
+    found: dict[tuple[str, str, str], float] = {}
+    for key in keys:
+        values = pd.to_numeric(table[key], errors="coerce").to_numpy(float)
+        for line in row_groups(table, [name for name in table if name != key]):
+            if len(line) < 3 or np.isnan(values[line]).any():  # of two values, each is an end
+                continue
+            line = line[np.argsort(values[line])]
+            for side, (end, neighbour) in ("below", line[:2]), ("above", line[:-3:-1]):
+                best = is_chosen[end]
+                if values[end] != 0 and _clearly_less(loss[end, best], loss[neighbour, best]):
+                    found[table["learner"].iloc[end], key, side] = values[end]
+    said = [f"{key} {side} {plain_value(x)} for {name!r}" for (name, key, side), x in found.items()]
+    opening = "At some sizes the best value is at the end of its sweep, so a better one may lie"
+    return f"{opening} beyond it. Try {'; '.join(said)}." if said else ""
+
+
+def _clearly_less(first: np.ndarray, second: np.ndarray) -> bool:
+    """Whether the mean is, at any size of two paired `[size, replicate]` tables."""
+    with np.errstate(invalid="ignore"):
+        lead = second.astype(np.float64) - first
+        error = lead.std(-1, ddof=1) / np.sqrt(lead.shape[-1])
+        rounding = TOLERANCE[first.dtype] * np.abs(second).max(-1)
+        return bool((lead.mean(-1) > 2 * error + rounding).any())
 
 
 def paired_differences(

@@ -19,6 +19,7 @@ from hrljax.study.report.compare import (
     at_best,
     paired_differences,
     row_groups,
+    short_sweeps,
     tuned_keys,
     world_keys,
 )
@@ -70,6 +71,7 @@ class Report:
             ),
             self._risks() if full else "",
             self._idle_learners(),
+            visible(short_sweeps(results, self._name)),
             statistics.few_replicates_caution(max(replicates // 2, 1) if tuned else replicates),
         ]
         return "\n\n".join(filter(None, sections))

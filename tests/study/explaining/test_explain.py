@@ -182,6 +182,12 @@ def test_rival_algorithms_are_flagged_and_can_be_paired():
     assert "different algorithms" not in " ".join(paired.notes)
 
 
+def test_a_side_whose_sweep_ends_too_soon_is_named():
+    loss = np.c_[[1, 2, 3, 2, 1, 3]][..., None] * np.ones((1, 2, 4))
+    notes = explain(offline_results(loss, scales=[0.1, 0.2, 0.3])).notes
+    assert any(note.endswith("Try scale below 0.1 for 'options'.") for note in notes)
+
+
 def test_a_released_folder_with_one_side_says_what_to_add():
     assert "flat = true" in hrljax("explain", STORED / "offline", status=1)
 

@@ -84,3 +84,23 @@ def test_intervals_from_few_replicates_get_a_caution(replicates, scales, warned)
     results = results_of(np.ones((len(scales) or 1, 1, replicates)), [10], **swept)
     results.attrs.update(title="Few", study=f'{{"replicates": {replicates}}}')
     assert ("fewer than 20 replicates" in Report(results).text(full=False)) == warned
+
+
+@pytest.mark.parametrize(
+    ("scales", "means", "better", "advice"),
+    [
+        ([0.1, 0.01, 1], [2, 1, 3], "lower", "Try scale below 0.01 for 'a'."),
+        ([0.1, 0.01, 1], [2, 1, 3], "higher", "Try scale above 1 for 'a'."),
+        ([0.1, 0.01, 1], [1, 2, 3], "lower", None),
+        ([0.1, 0.01, 1], [1, 1, 3], "lower", None),
+        ([0.1, 0.01, 1], [1, 0.99, 3], "lower", None),  # within the noise
+        ([0.1, 0, 1], [2, 1, 3], "lower", None),
+        (["a", "b", "c"], [1, 2, 3], "lower", None),
+    ],
+)
+def test_a_sweep_that_ends_too_soon_is_pointed_out(scales, means, better, advice):
+    noise = 0.1 * np.array([[1, 1, -1, -1], [-1, -1, 1, 1], [0, 0, 0, 0]])
+    results = results_of((np.c_[means] + noise)[:, None], [10], scale=scales)
+    results["loss"].attrs["better"] = better
+    text = Report(results).text()
+    assert advice in text if advice else "end of its sweep" not in text
