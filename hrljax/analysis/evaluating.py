@@ -1,9 +1,9 @@
 """The value of a given policy, or of several side by side, from a log."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from itertools import combinations
-from typing import NamedTuple, Unpack
+from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from hrljax.analysis.assessment import Assessed, assess_policy
 from hrljax.analysis.bins import binned_like
 from hrljax.analysis.diagnostics import Effect, Finding, dependence, diagnose
 from hrljax.analysis.problem import Declared, LogProblem
+from hrljax.analysis.rules import spelled_out
 from hrljax.analysis.split import split_for_evaluating
 from hrljax.analysis.summary import Summary, check_settings, summarise
 from hrljax.analysis.wording import sized, with_provisos
@@ -111,7 +112,7 @@ def compare_policies(
     horizon: int | None = None,
     *,
     options: Options | Saved | None = None,
-    independent: bool = False,
+    independent: bool | Collection[str] = False,
     delta: float = 0.05,
     seed: int = 0,
     **declared: Unpack[Declared],
@@ -123,7 +124,8 @@ def compare_policies(
         policies: each under its name.
         horizon: by default, the steps that the policies list.
         options: those that some or all of the policies choose among.
-        independent: whether every policy was chosen without this log.
+        independent: whether every policy was chosen without this log, or the names of those that
+            were.
         delta: the chance with which each interval may fail. The policies share it for their bounds,
             so that the best of them may be picked.
         seed: shuffles the episodes.
@@ -135,6 +137,11 @@ def compare_policies(
     check_switches(independent=independent)
     if not isinstance(policies, Mapping) or not policies:
         raise ValueError('policies must map names to policies, as in {"new": "new.csv"}')
+    named: Any = independent
+    apart = list(named) if np.iterable(named) else list(policies) if named else []
+    for name in apart:
+        if name not in policies:
+            raise ValueError(f"independent names {name!r}, but the policies are {list(policies)}")
     tables = {name: _as_table(policy) for name, policy in policies.items()}
     listed = {name: steps for name, t in tables.items() if (steps := _steps_covered(t, options))}
     if len(set(listed.values())) > 1:
@@ -146,7 +153,7 @@ def compare_policies(
         own = options if table.over_options or primitive else None
         try:
             found[name] = _evaluated(
-                log, table, horizon, own, independent, delta, seed, len(tables), declared
+                log, table, horizon, own, name in apart, delta, seed, len(tables), declared
             )
         except ValueError as error:
             error.args = (f"{name}: {error}",)
@@ -174,7 +181,9 @@ def _difference(first: tuple[str, _Evaluated], second: tuple[str, _Evaluated]) -
     said = "We cannot tell which is better" if better is None else f"{better!r} is probably better"
     said += f": {one!r} less {other!r} is {sized(estimate, interval)}"
     findings = own.assessed.findings + theirs.assessed.findings
-    said = with_provisos(said, findings, flattered=better is not None)
+    leader = (own if better == one else theirs).assessed.findings
+    flattered = better is not None and all(found.code != "independent" for found in leader)
+    said = with_provisos(said, findings, flattered=flattered)
     return Difference(one, other, estimate, interval, better, said)
 
 
@@ -240,9 +249,9 @@ def _as_policy(table: PolicyTable, problem: LogProblem) -> tuple[Policy, list[Fi
         cure = "evaluate it on a log of steps" if log.has_options else "leave out `options=`"
         raise ValueError(f"the policy chooses actions, not options: {cure}")
     kind = "option" if table.over_options else "action"
+    table, findings = spelled_out(table, log.state_labels)
     states = find_labels(table.state_labels, log.state_labels)
     choices = find_labels(table.choice_labels, problem.choice_labels)
-    findings = []
     for name, places, labels, logged in (
         ("state", states, table.state_labels, log.state_labels),
         (kind, choices, table.choice_labels, problem.choice_labels),

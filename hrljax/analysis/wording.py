@@ -113,6 +113,8 @@ SENTENCES: dict[Effect, dict[str, str]] = {
         "learned_nothing": "Nothing was learned: no choice at the start was found better than the "
         "least possible return, so the policy there is only the most common logged choice.",
         "labels_not_logged": "Policy {kind}s that the log lacks: {count:,}, such as {example!r}.",
+        "rules": "Policy states that were matched column by column: {count:,}, such as "
+        "{example!r}. Each covers every logged state that agrees with it.",
         "states_left_out": "Logged states that the policy leaves out at some step: {count:,}.",
         "steps_from_one": "The policy's steps were taken to count from 1.",
         "options_like_random": "The log guarantees next to nothing, so the options may be no "

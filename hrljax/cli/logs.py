@@ -260,6 +260,14 @@ def evaluate(
             help="Declare that the policy was chosen without this log. Tightens the bound.",
         ),
     ] = False,
+    independent_only: Annotated[
+        list[Path] | None,
+        Option(
+            metavar="FILE",
+            help="A --policy file that was chosen without this log, where others were not. "
+            "It may be repeated.",
+        ),
+    ] = None,
     declared: Declarations,
     source: LogFile,
     policy_encoding: Annotated[
@@ -274,18 +282,26 @@ def evaluate(
     from hrljax.analysis.bins import edges_of
 
     refuse_overwriting(report, source.log, options, *policy, flag="--report")
+    if independent and independent_only:
+        raise ValueError("--independent covers every policy: give it or --independent-only")
+    for path in independent_only or ():
+        if path not in policy:
+            raise ValueError(f"--independent-only names {path}: give it as a --policy too")
+    declared_of = [str(path) for path in (policy if independent else independent_only or ())]
     with errors_with_flags(encoding="policy_encoding"):
         reading: dict[str, Any] = {"encoding": policy_encoding, "decimal": source.decimal}
         tables = {str(path): hj.io.read_policy(path, **reading) for path in policy}
     log = source.read(sorted({name for table in tables.values() for name in edges_of(table)}))
-    settings = {"independent": independent, "seed": seed, **asdict(declared)}
-    settings["options"] = hj.load(options) if options else None
+    settings = {"options": hj.load(options) if options else None, "seed": seed, **asdict(declared)}
     found: hj.analysis.Summary | hj.analysis.Comparison
     if len(policy) == 1:
-        found = hj.evaluate_log(log, tables[str(policy[0])], horizon, **settings)
+        table = tables[str(policy[0])]
+        found = hj.evaluate_log(log, table, horizon, independent=bool(declared_of), **settings)
         lines = report_lines(found)
     else:
-        found = hj.analysis.compare_policies(log, tables, horizon, **settings)
+        found = hj.analysis.compare_policies(
+            log, tables, horizon, independent=declared_of, **settings
+        )
         lines = comparison_lines(found)
     if report:
         hj.analysis.write_report(found, report, reword=with_flags)

@@ -125,6 +125,25 @@ def test_policies_are_compared_in_pairs():
     assert "probably worse" in hj.evaluate_log(log, policy(1, 0, 0), 3).verdict
 
 
+def test_independence_may_be_declared_of_some_policies_only():
+    rules = {"best": [0, 1, 1], "worse": [1, 1, 1]}
+    policies = {name: pd.DataFrame({"state": range(3), "action": x}) for name, x in rules.items()}
+
+    def compare(independent):
+        settings = {"reward_range": (0, 1), "independent": independent}
+        return hj.analysis.compare_policies(hj.read_log(FRAME), policies, 3, **settings)
+
+    every, none, best, worse = map(compare, (True, False, ["best"], np.array(["worse"])))
+    for name, declared, other in ("best", best, worse), ("worse", worse, best):
+        assert declared.summaries[name].lower_bound == every.summaries[name].lower_bound
+        assert other.summaries[name].lower_bound == none.summaries[name].lower_bound
+        assert every.summaries[name].lower_bound > none.summaries[name].lower_bound
+    doubted = ["if it was not learned" in x.differences[0].verdict for x in (best, worse)]
+    assert doubted == [False, True]
+    with pytest.raises(ValueError, match="independent names 'bets'"):
+        compare(["bets"])
+
+
 def test_there_is_no_bound_without_a_declared_range():
     summary = fit().summary
     assert (summary.certified, summary.lower_bound, summary.floor) == (False, None, None)

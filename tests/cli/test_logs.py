@@ -179,6 +179,11 @@ def test_several_policies_are_compared_and_none_is_dropped(run, tmp_path):
     assert found["differences"][0]["estimate"] == pytest.approx(up - down)
     assert "--independent" in " ".join(found["summaries"]["up.csv"]["notes"])
     assert (tmp_path / "both.html").read_text().count("<circle") == 3
+    found = json.loads(run(f"{command} --json --independent-only ./up.csv").stdout)["summaries"]
+    declared = ["without this log" in " ".join(found[name]["assumptions"]) for name in found]
+    assert declared == [True, False]
+    assert "give it as a --policy too" in run(f"{command} --independent-only log.csv").stderr
+    assert "give it or" in run(f"{command} --independent --independent-only up.csv").stderr
 
 
 def test_the_report_is_one_page_in_which_labels_stay_text(run, tmp_path):

@@ -7,11 +7,15 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import pandas as pd
 
-from hrljax.io.labels import EMPTY, as_text, label_keys
+from hrljax.io.labels import EMPTY, Label, as_text, label_keys
 from hrljax.io.logs import cells
 from hrljax.io.logs.cells import Coded
 from hrljax.io.logs.columns import Schema, part_roles
 from hrljax.io.logs.tables import RoleColumns
+
+_TEXT = r'"(?:[^"\\]|\\.)*"|[^,="]*'  # a name or a value, as `quoted` writes it
+_PART = re.compile(rf"({_TEXT})=({_TEXT})")
+_PARTS = re.compile(rf"{_PART.pattern}(?:, {_PART.pattern})*")
 
 
 def join_parts(table: RoleColumns, schema: Schema) -> pd.DataFrame | None:
@@ -76,6 +80,14 @@ def joined_labels(columns: Mapping[str, Coded]) -> pd.Index:
         shown = [f"{quoted(name)}={quoted(key)}" for key in label_keys(as_text(values))]
         texts.append(np.array(shown, object)[codes])
     return pd.Index([", ".join(shown) for shown in zip(*texts, strict=True)], object)
+
+
+def label_parts(label: Label) -> dict[str, str]:
+    """The names and values in one of `joined_labels`, still quoted. Other labels have none."""
+    if not isinstance(label, str) or not _PARTS.fullmatch(label):
+        return {}
+    pairs = re.findall(rf"(?:^|, ){_PART.pattern}", label)
+    return dict(pairs) if len(dict(pairs)) == len(pairs) else {}
 
 
 def _numbered(columns: Sequence[Coded | np.ndarray]) -> tuple[np.ndarray, np.ndarray]:

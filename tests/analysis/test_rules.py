@@ -1,0 +1,91 @@
+"""A rule on part of the state is worth what the table of every combination is."""
+
+from itertools import product
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import hrljax as hj
+from hrljax.analysis.rules import spelled_out
+from hrljax.io import read_policy
+from hrljax.io.logs.parts import label_parts
+
+WARDS = ["1", "2", "x=1, y"]
+ROWS = pd.DataFrame(product([30, 70], WARDS, ["wait", "treat"]), columns=["age", "ward", "action"])
+ROWS["reward"] = 2.0 ** np.arange(len(ROWS))  # so that a value tells every choice
+LOG = hj.read_log(ROWS, columns={"state": ["age", "ward"]})
+
+
+def policy(*rows, columns=("state", "action")):
+    return pd.DataFrame(rows, columns=columns)
+
+
+@pytest.mark.parametrize(
+    ("rows", "treats"),
+    [
+        ([("age=30", "wait"), ("age=70", "treat")], lambda age, ward: age == 70),
+        (
+            [("age=30", "wait"), ("age=70", "treat"), ("ward=2, age=70", "wait")],
+            lambda age, ward: age == 70 and ward != "2",
+        ),
+        (
+            [("ward=1", "wait"), ("ward=2", "wait"), ('ward="x=1, y"', "treat")],
+            lambda age, ward: ward == "x=1, y",
+        ),
+        (
+            [
+                ("age (binned)=under 65", "wait"),
+                ("age (binned)=65 or more", "treat"),
+                ("age (binned)=65 or more, ward=1", "wait"),
+            ],
+            lambda age, ward: age >= 65 and ward != "1",
+        ),
+    ],
+)
+def test_a_rule_is_worth_the_mean_reward_of_its_choices(rows, treats):
+    taken = [treats(row.age, row.ward) == (row.action == "treat") for row in ROWS.itertuples()]
+    summary = hj.evaluate_log(LOG, policy(*rows), 1)
+    assert summary.estimate == pytest.approx(ROWS["reward"][taken].mean())
+    assert any("column by column" in note for note in summary.notes)
+
+
+def test_rules_overlap_only_within_a_step_and_keep_their_probabilities():
+    rows = [(0, "ward=1", "wait", 0.25), (0, "ward=1", "treat", 0.75), (1, "age=70", "wait", 1)]
+    rows += [(1, "age=70, ward=2", "treat", 1), (1, "ward=9", "wait", 1), (1, "bed=1", "wait", 1)]
+    given = read_policy(policy(*rows, columns=["step", "state", "action", "probability"]))
+    table, [finding] = spelled_out(given, LOG.state_labels)
+    states = np.array(table.state_labels)[table.state]
+    choices = np.array(table.choice_labels)[table.choice]
+    assert sorted(zip(table.step, states, choices, table.probability, strict=True)) == [
+        (0, "age=30, ward=1", "treat", 0.75),
+        (0, "age=30, ward=1", "wait", 0.25),
+        (0, "age=70, ward=1", "treat", 0.75),
+        (0, "age=70, ward=1", "wait", 0.25),
+        (1, 'age=70, ward="x=1, y"', "wait", 1),
+        (1, "age=70, ward=1", "wait", 1),
+        (1, "age=70, ward=2", "treat", 1),
+        (1, "bed=1", "wait", 1),
+        (1, "ward=9", "wait", 1),
+    ]
+    assert finding.facts["count"] == 2
+
+
+@pytest.mark.parametrize(
+    "clash", [("age=70", "ward=2"), ("age=70, ward=2", "ward=2, age=70")], ids=["crossed", "twice"]
+)
+def test_rules_that_clash_are_refused(clash):
+    with pytest.raises(ValueError, match="both cover the state 'age=70, ward=2'"):
+        hj.evaluate_log(LOG, policy((clash[0], "treat"), (clash[1], "wait")), 1)
+
+
+def test_a_row_for_both_settles_a_clash():
+    rows = ("age=70", "treat"), ("ward=2", "treat"), ("age=70, ward=2", "wait")
+    table, _ = spelled_out(read_policy(policy(*rows)), LOG.state_labels)
+    waits = table.state[table.choice == table.choice_labels.index("wait")]
+    assert ([table.state_labels[n] for n in waits], len(table.state)) == (["age=70, ward=2"], 4)
+
+
+@pytest.mark.parametrize("label", [7, "plain", "a=1,b=2", "a=1, a=2", "a=1, and more", "a==1"])
+def test_other_labels_have_no_parts(label):
+    assert label_parts(label) == {}
