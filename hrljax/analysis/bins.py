@@ -25,9 +25,9 @@ from hrljax.io.logs.parts import joined_labels
 Edges = dict[str, np.ndarray]
 _NUMBER = r"(-?\d+(?:\.\d+)?(?:e[-+]\d+)?)"
 _MARK = " (binned)"
+_RANGE = rf"under {_NUMBER}|{_NUMBER} to under {_NUMBER}|{_NUMBER} or more|any number"
 _BIN = re.compile(
-    rf'(?:^|, )("(?:[^"\\]|\\.)* \(binned\)"|[^,="]+ \(binned\))='
-    rf"(?:under {_NUMBER}|{_NUMBER} to under {_NUMBER}|{_NUMBER} or more|any number)(?=, |$)"
+    rf'(?:^|,) *("(?:[^"\\]|\\.)* \(binned\)"|[^,="]+ \(binned\)) *= *(?:{_RANGE}) *(?=,|$)'
 )
 # An edge is rounded for as long as that moves no more than this share of a bin's rows.
 _MOVED_BY_ROUNDING = 0.02
@@ -66,6 +66,14 @@ def edges_of(policy: PolicyTable) -> Edges:
                 map(float, filter(None, numbers))
             )
     return {name: np.array(sorted(found)) for name, found in edges.items()}
+
+
+def bin_range(name: str, value: str) -> tuple[float, float] | None:
+    """Where the bin in one part of a label begins and ends, or None if the part is no bin."""
+    if not (found := _BIN.fullmatch(f"{name}={value}")):
+        return None
+    _, under, low, high, least = found.groups()
+    return float(low or least or "-inf"), float(under or high or "inf")
 
 
 def binned_like(log: Log, policy: PolicyTable) -> tuple[Log, list[Finding]]:

@@ -137,6 +137,8 @@ def compare_policies(
     check_switches(independent=independent)
     if not isinstance(policies, Mapping) or not policies:
         raise ValueError('policies must map names to policies, as in {"new": "new.csv"}')
+    if isinstance(independent, Mapping):  # whose keys alone would declare every policy
+        raise ValueError('independent must be true, false or a list of names, such as ["rule"]')
     named: Any = independent
     apart = list(named) if np.iterable(named) else list(policies) if named else []
     for name in apart:

@@ -5,12 +5,14 @@ of the others' columns holds, so `age=old, ward=3` is an exception to `ward=3`.
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pandas as pd
 
+from hrljax.analysis.bins import bin_range
 from hrljax.analysis.diagnostics import Effect, Finding
 from hrljax.io import PolicyTable
 from hrljax.io.labels import EMPTY, Label, find_labels
@@ -45,8 +47,13 @@ def spelled_out(table: PolicyTable, states: Sequence[Label]) -> tuple[PolicyTabl
         choice=table.choice[row],
         probability=table.probability[row],
     )
-    facts = {"count": len(rules), "example": table.state_labels[rules[0]]}
-    return spelled, [Finding("rules", Effect.NOTE, facts)]
+    # A row that covers nothing may be a mistyped exception, which a broader rule would hide.
+    said = ("rules", Effect.NOTE, rules), ("idle_rules", Effect.WARNING, table.state[idle])
+    return spelled, [
+        Finding(code, effect, {"count": len(set(own)), "example": table.state_labels[own[0]]})
+        for code, effect, own in said
+        if len(own)
+    ]
 
 
 def _coverage(labels: Sequence[Label], places: np.ndarray, states: Sequence[Label]) -> pd.DataFrame:
@@ -58,19 +65,40 @@ def _coverage(labels: Sequence[Label], places: np.ndarray, states: Sequence[Labe
         for label, state in enumerate(places.tolist())
         if state != EMPTY
     ]
+    asked = {n: label_parts(labels[n]) for n in np.flatnonzero(places == EMPTY).tolist()}
+    asked = {n: parts for n, parts in asked.items() if parts and parts.keys() <= bits.keys()}
+    meanings = {name: _meanings(name, asked.values(), logged) for name in bits}
     # By the columns that they name, and then by their values: each state takes one look-up a set.
     rules: dict[tuple[str, ...], dict[tuple[str | None, ...], list[int]]] = defaultdict(dict)
-    for label in np.flatnonzero(places == EMPTY).tolist():
-        parts = label_parts(labels[label])
-        if parts and parts.keys() <= bits.keys():
-            names = tuple(sorted(parts))
-            rules[names].setdefault(tuple(map(parts.get, names)), []).append(label)
+    for label, parts in asked.items():
+        names = tuple(sorted(parts))
+        for values in product(*(meanings[name][parts[name]] for name in names)):
+            rules[names].setdefault(values, []).append(label)
     for names, by_value in rules.items():
         named = sum(bits[name] for name in names)
         for state, parts in enumerate(logged):
             found += [(n, state, named) for n in by_value.get(tuple(map(parts.get, names)), ())]
     table = pd.DataFrame(found, columns=["label", "state", "named"], dtype=object)
     return table.astype({"label": np.int64, "state": np.int64})  # `named` may pass 64 bits
+
+
+def _meanings(
+    name: str, asked: Iterable[dict[str, str]], logged: Iterable[dict[str, str]]
+) -> dict[str, list[str]]:
+    """The logged values of one column that each of the rules' values stands for.
+
+    A bin stands for all those inside it, since another row's edge may have cut it up.
+    """
+    wanted, known = (sorted({p[name] for p in side if name in p}) for side in (asked, logged))
+    bins = {value: ends for value in known if (ends := bin_range(name, value))}
+    meanings = {}
+    for value, place in zip(wanted, find_labels(wanted, known), strict=True):
+        meanings[value] = [] if place == EMPTY else [known[place]]
+        if ends := bin_range(name, value):
+            meanings[value] = [
+                b for b, (low, high) in bins.items() if ends[0] <= low < high <= ends[1]
+            ]
+    return meanings
 
 
 def _most_specific(

@@ -62,6 +62,8 @@ SENTENCES: dict[Effect, dict[str, str]] = {
         "declared ranges allow.",
     },
     Effect.WARNING: {
+        "idle_rules": "Policy states that cover no logged state: {count:,}, such as {example!r}. "
+        "If that is a slip, a broader row has decided in its place.",
         "coarse_bins": "The bins of {column!r} seem too coarse: within them, its value predicts "
         "the choice. If it also affects the outcome, every figure here can be far off, the bounds "
         "too. Use more bins, or group the values where the behaviour changes.",

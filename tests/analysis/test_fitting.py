@@ -142,6 +142,8 @@ def test_independence_may_be_declared_of_some_policies_only():
     assert doubted == [False, True]
     with pytest.raises(ValueError, match="independent names 'bets'"):
         compare(["bets"])
+    with pytest.raises(ValueError, match="a list of names"):
+        compare({"best": True, "worse": False})
 
 
 def test_there_is_no_bound_without_a_declared_range():

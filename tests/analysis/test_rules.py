@@ -41,6 +41,14 @@ def policy(*rows, columns=("state", "action")):
             ],
             lambda age, ward: age >= 65 and ward != "1",
         ),
+        (  # one row's edge cuts another's bin in two
+            [("age (binned)=20 or more", "treat"), ("ward=1,age (binned) = 50 or more", "wait")],
+            lambda age, ward: age < 50 or ward != "1",
+        ),
+        (
+            [("age=30.0", "wait"), ("age = 70", "treat"), ("age=70 ,ward=2.0", "wait")],
+            lambda age, ward: age == 70 and ward != "2",
+        ),
     ],
 )
 def test_a_rule_is_worth_the_mean_reward_of_its_choices(rows, treats):
@@ -48,13 +56,19 @@ def test_a_rule_is_worth_the_mean_reward_of_its_choices(rows, treats):
     summary = hj.evaluate_log(LOG, policy(*rows), 1)
     assert summary.estimate == pytest.approx(ROWS["reward"][taken].mean())
     assert any("column by column" in note for note in summary.notes)
+    assert not any("cover no logged state" in warning for warning in summary.warnings)
+
+
+def test_a_mistyped_exception_is_a_warning():
+    rows = ("age=30", "wait"), ("age=70", "treat"), ("age=70, wrad=2", "wait")
+    assert "such as 'age=70, wrad=2'" in " ".join(hj.evaluate_log(LOG, policy(*rows), 1).warnings)
 
 
 def test_rules_overlap_only_within_a_step_and_keep_their_probabilities():
     rows = [(0, "ward=1", "wait", 0.25), (0, "ward=1", "treat", 0.75), (1, "age=70", "wait", 1)]
     rows += [(1, "age=70, ward=2", "treat", 1), (1, "ward=9", "wait", 1), (1, "bed=1", "wait", 1)]
     given = read_policy(policy(*rows, columns=["step", "state", "action", "probability"]))
-    table, [finding] = spelled_out(given, LOG.state_labels)
+    table, findings = spelled_out(given, LOG.state_labels)
     states = np.array(table.state_labels)[table.state]
     choices = np.array(table.choice_labels)[table.choice]
     assert sorted(zip(table.step, states, choices, table.probability, strict=True)) == [
@@ -68,7 +82,10 @@ def test_rules_overlap_only_within_a_step_and_keep_their_probabilities():
         (1, "bed=1", "wait", 1),
         (1, "ward=9", "wait", 1),
     ]
-    assert finding.facts["count"] == 2
+    assert [(found.code, found.facts["count"]) for found in findings] == [
+        ("rules", 2),
+        ("idle_rules", 2),
+    ]
 
 
 @pytest.mark.parametrize(
@@ -86,6 +103,6 @@ def test_a_row_for_both_settles_a_clash():
     assert ([table.state_labels[n] for n in waits], len(table.state)) == (["age=70, ward=2"], 4)
 
 
-@pytest.mark.parametrize("label", [7, "plain", "a=1,b=2", "a=1, a=2", "a=1, and more", "a==1"])
+@pytest.mark.parametrize("label", [7, "plain", "a=1, a=2", "a=1, and more", "a==1"])
 def test_other_labels_have_no_parts(label):
     assert label_parts(label) == {}

@@ -13,9 +13,10 @@ from hrljax.io.logs.cells import Coded
 from hrljax.io.logs.columns import Schema, part_roles
 from hrljax.io.logs.tables import RoleColumns
 
-_TEXT = r'"(?:[^"\\]|\\.)*"|[^,="]*'  # a name or a value, as `quoted` writes it
+# A name or a value as `quoted` writes it, with any spaces that a person types around it.
+_TEXT = r' *"(?:[^"\\]|\\.)*" *|[^,="]*'
 _PART = re.compile(rf"({_TEXT})=({_TEXT})")
-_PARTS = re.compile(rf"{_PART.pattern}(?:, {_PART.pattern})*")
+_PARTS = re.compile(rf"{_PART.pattern}(?:,{_PART.pattern})*")
 
 
 def join_parts(table: RoleColumns, schema: Schema) -> pd.DataFrame | None:
@@ -86,7 +87,8 @@ def label_parts(label: Label) -> dict[str, str]:
     """The names and values in one of `joined_labels`, still quoted. Other labels have none."""
     if not isinstance(label, str) or not _PARTS.fullmatch(label):
         return {}
-    pairs = re.findall(rf"(?:^|, ){_PART.pattern}", label)
+    found = re.findall(rf"(?:^|,){_PART.pattern}", label)
+    pairs = [(name.strip(), value.strip()) for name, value in found]
     return dict(pairs) if len(dict(pairs)) == len(pairs) else {}
 
 
