@@ -14,6 +14,7 @@ NEWEST_PYTHON ?= 3.14
 OLDEST_VENV ?= build/venv-oldest
 NEWEST_VENV ?= build/venv-newest
 UV ?= $(BIN)/uv
+INSTALL ?= $(BIN)/python -m pip install --quiet --disable-pip-version-check $(PIP_FLAGS)
 # Arguments for pytest, as in `make test TESTS=tests/planning`.
 TESTS ?=
 
@@ -111,5 +112,5 @@ $(BIN)/uv: | $(BIN)/python
 
 # Each target installs only the extra that it needs.
 $(VENV)/.with-%: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check $(PIP_FLAGS) --editable ".[$*]"
+	$(INSTALL) --editable ".[$*]"
 	touch $@

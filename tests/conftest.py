@@ -11,19 +11,22 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 # The tests spend their time compiling, so LLVM is asked not to optimise. XLA's older CPU emitters
-# halve the time again, but later versions abort on that flag. Set XLA_FLAGS= to test the defaults.
+# halve the time again, but later versions abort on that flag. Every core has a worker already, so
+# compiling in parallel gains nothing. Set XLA_FLAGS= to test the defaults.
 flags = "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true"
 if jax.__version_info__ < (0, 11):
-    flags += " --xla_cpu_use_fusion_emitters=false"
+    flags += " --xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
 os.environ.setdefault("XLA_FLAGS", flags)
 
 # One cache of compiled programs serves every worker, every child process and the next run.
-CACHE = {
+SHARED = {
     "jax_compilation_cache_dir": os.environ.get("JAX_COMPILATION_CACHE_DIR")
     or str(Path(__file__).parents[1] / ".pytest_cache" / "compiled"),
     "jax_persistent_cache_min_compile_time_secs": 0,
+    # Lowering would copy pytest's deep stack into every operation.
+    "jax_traceback_in_locations_limit": 0,
 }
-for name, value in CACHE.items():
+for name, value in SHARED.items():
     jax.config.update(name, value)
     os.environ[name.upper()] = str(value)
 
