@@ -110,7 +110,8 @@ def _most_specific(
     first = np.flatnonzero(is_first)[np.cumsum(is_first) - 1]
     named = claims["named"].to_numpy()
     overruled = (named | named[first] == named[first]) & (named != named[first])
-    for clash in np.flatnonzero(~is_first & ~overruled)[:1]:
+    if not (settled := is_first | overruled).all():
+        clash = settled.argmin()
         one, other = (table.state_labels[n] for n in sorted(claims["label"][[first[clash], clash]]))
         raise ValueError(
             f"the policy's {one!r} and {other!r} both cover the state "

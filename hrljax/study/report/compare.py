@@ -51,6 +51,12 @@ def choose_best(scores: np.ndarray, rivals: list[np.ndarray], maximise: bool = F
     )
 
 
+def _each_at_best(results: xr.Dataset, scores: np.ndarray, maximise: bool = False) -> np.ndarray:
+    """`choose_best` for each learner in each world, on every other replicate."""
+    rivals = row_groups(settings_table(results), ["learner", *world_keys(results)])
+    return choose_best(scores[..., ::2], rivals, maximise)
+
+
 def at_best(
     results: xr.Dataset, variable: str | None = None, *, maximise: bool | None = None
 ) -> xr.Dataset:
@@ -76,17 +82,16 @@ def at_best(
     if scores.shape[-1] < 2:
         raise StudyError("Choosing on some replicates and scoring on others takes at least two.")
     kept = ["learner", *world_keys(results)]
-    rivals = row_groups(settings_table(results), kept)
-    chosen = choose_best(scores[..., ::2], rivals, maximise)
+    chosen = _each_at_best(results, scores, maximise)
     sizes = np.arange(chosen.shape[1])
-    firsts = [group[0] for group in rivals]
+    firsts = chosen[:, 0]  # any of a group's settings has its learner and its world
     held_out = results.isel(replicate=slice(1, None, 2))
     variables = {str(name): select_variable(held_out, str(name)) for name in results.data_vars}
     table = settings_table(results)
     return xr.Dataset(
         {name: (v.dims, v.values[chosen, sizes], v.attrs) for name, v in variables.items()},
         coords={
-            "setting": np.arange(len(rivals)),
+            "setting": np.arange(len(chosen)),
             "episodes": np.atleast_1d(results["episodes"].values),
             "replicate": held_out["replicate"].values,
             **{k: ("setting", table[k].to_numpy()[firsts], results[k].attrs) for k in kept},
@@ -109,10 +114,8 @@ def short_sweeps(results: xr.Dataset, variable: str | None = None) -> str:
     if not (keys := tuned_keys(results)) or array.sizes["replicate"] < 2:
         return ""
     loss = array.values * np.float32(-1 if higher_is_better(array) else 1)
-    rivals = row_groups(table, ["learner", *world_keys(results)])
-    chosen = choose_best(loss[..., ::2], rivals)
     is_chosen = np.zeros(loss.shape[:2], bool)
-    is_chosen[chosen, np.arange(loss.shape[1])] = True
+    is_chosen[_each_at_best(results, loss), np.arange(loss.shape[1])] = True
     found: dict[tuple[str, str, str], float] = {}
     for key in keys:
         values = pd.to_numeric(table[key], errors="coerce").to_numpy(float)
