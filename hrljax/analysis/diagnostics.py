@@ -62,12 +62,13 @@ def with_effect(findings: Iterable[Finding], effect: Effect) -> list[Finding]:
     return [finding for finding in findings if effect in finding.effect]
 
 
-def dependence(problem: LogProblem, subject: str, *, independent: bool) -> Finding:
+def dependence(problem: LogProblem, subject: str, *, independent: bool, rivals: int = 1) -> Finding:
     """Whether the `"policy was"`, or the `"options were"`, chosen without this log."""
     if independent:
         return Finding("independent", ASSUMPTION, {"subject": subject})
     code = "options_from_log" if problem.options_from_log else "maybe_from_log"
-    return Finding(code, NOTE, {"subject": subject})
+    # Among several policies, True would vouch for the others too.
+    return Finding(code, NOTE, {"subject": subject, "value": "[NAME]" if rivals > 1 else True})
 
 
 def _state(problem: LogProblem) -> Iterator[Finding]:

@@ -221,7 +221,7 @@ def _evaluated(
     given, findings = _as_policy(table, problem)
     independent = independent and not problem.options_from_log  # they are part of the policy
     findings = [*of_bins, *diagnose(problem), *findings]
-    findings.append(dependence(problem, "policy was", independent=independent))
+    findings.append(dependence(problem, "policy was", independent=independent, rivals=rivals))
     split = split_for_evaluating(problem, seed, independent=independent)
     assessed = assess_policy(problem, [given], split, delta, findings, rivals=rivals)
     if rivals > 1 and assessed.figures.policy.bound is not None:
@@ -264,7 +264,8 @@ def _as_policy(table: PolicyTable, problem: LogProblem) -> tuple[Policy, list[Fi
                 f"none of the policy's {name}s, such as {absent[0]!r}, is in {log.origin.name}, "
                 f"whose {name}s look like {logged[0]!r}: use the same labels in both"
             )
-        if absent:
+        warned = name == "state" and any(found.code == "idle_rules" for found in findings)
+        if absent and not warned:
             facts = {"kind": name, "count": len(absent), "example": absent[0]}
             findings.append(Finding("labels_not_logged", Effect.NOTE, facts))
 

@@ -109,7 +109,7 @@ SENTENCES: dict[Effect, dict[str, str]] = {
         "idle_states": "States that the log reaches but never acts in: {count:,}. They get no "
         "recommendation, and for the policy and the bound they are worth the least possible "
         "return.",
-        "maybe_from_log": _TOO_HIGH + " If not, pass `independent=True`.",
+        "maybe_from_log": _TOO_HIGH + " If not, pass `independent={value}`.",
         "options_from_log": "The options were found in a log, so no episode counts as independent. "
         + _TOO_HIGH,
         "learned_nothing": "Nothing was learned: no choice at the start was found better than the "

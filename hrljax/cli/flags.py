@@ -94,6 +94,8 @@ def with_flags(message: str, **renamed: str) -> str:
                 for role, names in entries
                 for column in re.findall(r'"([^"]*)"', names) or [names]
             )
+        if (name, value) == ("independent", "[NAME]"):
+            return "--independent-only FILE"
         if name == "date_format":
             return f"--date-format {shlex.quote(value[1:-1]) if value else ''}".rstrip()
         words = [] if value == "True" else value.strip('()"').split(", ")

@@ -96,6 +96,12 @@ def test_rules_that_clash_are_refused(clash):
         hj.evaluate_log(LOG, policy((clash[0], "treat"), (clash[1], "wait")), 1)
 
 
+@pytest.mark.parametrize("first", ["age=30", "age=30, ward=1"], ids=["rule", "whole state"])
+def test_a_row_that_covers_nothing_is_reported_once(first):
+    notes = hj.evaluate_log(LOG, policy((first, "wait"), ("ward=9", "wait")), 1).notes
+    assert sum("'ward=9'" in note for note in notes) == 1
+
+
 def test_a_row_for_both_settles_a_clash():
     rows = ("age=70", "treat"), ("ward=2", "treat"), ("age=70, ward=2", "wait")
     table, _ = spelled_out(read_policy(policy(*rows)), LOG.state_labels)

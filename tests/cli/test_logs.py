@@ -177,7 +177,10 @@ def test_several_policies_are_compared_and_none_is_dropped(run, tmp_path):
     found = json.loads(run(f"{command} --json --report both.html").stdout)
     up, down = (found["summaries"][name]["estimate"] for name in ("up.csv", "down.csv"))
     assert found["differences"][0]["estimate"] == pytest.approx(up - down)
-    assert "--independent" in " ".join(found["summaries"]["up.csv"]["notes"])
+    assert "pass --independent-only FILE." in " ".join(found["summaries"]["up.csv"]["notes"])
+    assert "pass --independent." in " ".join(
+        run(command.replace("--policy up.csv", "")).stdout.split()
+    )
     assert (tmp_path / "both.html").read_text().count("<circle") == 3
     found = json.loads(run(f"{command} --json --independent-only ./up.csv").stdout)["summaries"]
     declared = ["without this log" in " ".join(found[name]["assumptions"]) for name in found]
