@@ -15,6 +15,7 @@ import jax
 import numpy as np
 
 import hrljax as hj
+from hrljax.core.subtasks import options_from
 from hrljax.online import UCBVI, UCRL, PosteriorSampling
 from hrljax.online.phases import subtask_sizes
 from hrljax.runtime.devices import usable_cores
@@ -91,6 +92,9 @@ def two_phase() -> None:
             f"standard deviation {found.std():.4f}, from {found.min():.4f} to {found.max():.4f}",
             flush=True,
         )
+    lowest = [hj.solve(subtask.problem(mdp)).policy.choice for subtask in subtasks]
+    lost = hj.solve(mdp).value - hj.solve(mdp, options_from(mdp, subtasks, lowest)).value
+    print(f"the best options, with ties to the lowest action: bias {lost:.4f}")
 
 
 def geometric() -> None:

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import hrljax as hj
+from hrljax.core.subtasks import options_from
 from hrljax.online import Subtask, solve_subtasks, two_phase
 from tests.online.test_running import KEY, Coin
 
@@ -39,12 +40,14 @@ def test_two_phases_learn_the_subtasks_and_account_for_every_episode():
 
 def test_an_option_keeps_its_course_when_its_exit_is_out_of_reach():
     mdp = hj.envs.river(states=6)[0]
-    options = solve_subtasks(mdp, hj.envs.river_subtasks(6, rooms=2, horizon=6))
+    subtasks = hj.envs.river_subtasks(6, rooms=2, horizon=6)
+    options = solve_subtasks(mdp, subtasks)
     rightward = np.asarray(options.policy)[0, ..., 1]
     assert rightward[:, :3, 1].all()
     assert rightward[:, 3:, 3].all()
-    # Ties broken towards action 0 would lose 1.94.
+    lowest = options_from(mdp, subtasks, [hj.solve(s.problem(mdp)).policy.choice for s in subtasks])
     assert hj.solve(mdp).value - hj.solve(mdp, options).value < 0.004
+    assert hj.solve(mdp).value - hj.solve(mdp, lowest).value == pytest.approx(1.94, abs=0.005)
 
 
 def test_an_invalid_policy_in_either_phase_is_an_error():
