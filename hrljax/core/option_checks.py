@@ -55,7 +55,8 @@ def check_options(mdp: MDP, options: Options, *, dead_ends: bool = True) -> Vali
     risk, intact = _at_risk(mdp, options, dead_ends), without_nan(options)
     if not risk:
         return intact
-    with jax.ensure_compile_time_eval():
+    # `ensure_compile_time_eval` would compile a program for each constant in the search too.
+    with jax.core.eval_context():
         search = jax.device_get(_search(mdp, options, risk, dead_ends))
     if search.forbidden.any():
         option, action, state = np.argwhere(search.forbidden)[0]

@@ -78,7 +78,7 @@ def _stack_leaves(leaves: tuple[Any, ...]) -> jax.Array:
     if not is_concrete(leaves) or is_key(leaves[0]):
         return jnp.stack(leaves)
     # JAX would compile a program with one argument for each item.
-    return jnp.asarray(np.stack(leaves))
+    return jax.device_put(np.stack(leaves))
 
 
 def is_key(leaf: Any) -> bool:

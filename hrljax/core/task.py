@@ -3,6 +3,7 @@
 from typing import Self
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -152,11 +153,8 @@ class Task(Record):
         Returns:
             `floor` and `ceil`, both `[H + 1]`.
         """
-        remaining = jnp.arange(self.horizon, -1, -1, dtype=self.dtype)
-        low, high = jnp.where(self.discount == 1, self.reward_range, jnp.nan)
-        floor = jnp.maximum(low * remaining, self.return_range[0])
-        ceil = jnp.minimum(high * remaining, self.return_range[1])
-        return floor.at[-1].set(0), ceil.at[-1].set(0)
+        ranges = self.reward_range, self.return_range
+        return _return_limits(*ranges, self.discount, self.horizon, self.dtype)
 
     def __repr__(self) -> str:
         return one_line(
@@ -186,3 +184,14 @@ def _check_starts(
         ok = (first == 0) | allowed[:, None]
         axes = ("step", "state", "option", "action")
         checks.require("policy", axes, ok, first, "is {}, but that action is not allowed")
+
+
+@jax.jit(static_argnames=("horizon", "dtype"), inline=True)
+def _return_limits(
+    reward_range: Array, return_range: Array, discount: Array, horizon: int, dtype: np.dtype
+) -> tuple[Array, Array]:
+    remaining = jnp.arange(horizon, -1, -1, dtype=dtype)
+    low, high = jnp.where(discount == 1, reward_range, jnp.nan)
+    floor = jnp.maximum(low * remaining, return_range[0])
+    ceil = jnp.minimum(high * remaining, return_range[1])
+    return floor.at[-1].set(0), ceil.at[-1].set(0)

@@ -17,6 +17,7 @@ _SHORT_ROW = 8
 _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 
 
+@jax.jit(inline=True)  # so that its 120 operations are traced once for a shape
 def threefry(seed: Array, first: Array, second: Array) -> tuple[Array, Array]:
     """Threefry-2x32 with 20 rounds: JAX's own generator, as plain array operations.
 
@@ -53,6 +54,7 @@ def threshold(chance: Array) -> Array:
     return jnp.round(chance * float(DRAW_RANGE)).astype(np.uint32)
 
 
+@jax.jit(inline=True)
 def thresholds(probability: Array) -> Array:
     """The cumulative thresholds of each row, for `pick`.
 

@@ -22,7 +22,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.nn import logsumexp
 
-from hrljax.core import MDP, Options, Policy, Sparse
+from hrljax.core import MDP, Options, Policy, Sparse, checks
 from hrljax.core.arrays import Valid, at_step, nan_unless, without_nan
 from hrljax.core.option_checks import check_policy, check_single
 from hrljax.core.options import tick
@@ -137,8 +137,8 @@ def same_options(first: Options, second: Options) -> Array | bool:
     shapes = [[table.shape for table in tables] for tables in (ours, theirs)]
     if first.max_duration != second.max_duration or shapes[0] != shapes[1]:
         return False
-    with jax.ensure_compile_time_eval():
-        return jnp.stack([(a == b).all() for a, b in zip(ours, theirs, strict=True)]).all()
+    xp = checks.namespace(ours, theirs)
+    return xp.stack([xp.array_equal(a, b) for a, b in zip(ours, theirs, strict=True)]).all()
 
 
 @jax.jit

@@ -115,7 +115,7 @@ class Support(eqx.Module):
 
     def is_of(self, task: Task, grid: DecisionGrid) -> Array:
         """Whether a task of the same sizes has this support. It is concrete if both of them are."""
-        with jax.ensure_compile_time_eval() if is_concrete(self, task) else nullcontext():
+        with jax.core.eval_context() if is_concrete(self, task) else nullcontext():
             return _is_support_of(self, task, grid)
 
 

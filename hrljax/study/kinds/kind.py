@@ -51,7 +51,7 @@ class Family(eqx.Module):
         for index, leaves in enumerate(zip(*map(jax.tree.leaves, members), strict=True)):
             first = leaves[0]
             if _is_number(first) and not all(_same(first, leaf) for leaf in leaves[1:]):
-                varying[index] = jnp.asarray(np.stack(leaves))
+                varying[index] = jax.device_put(np.stack(leaves))
             elif eqx.is_array(first):
                 shared[index] = jnp.asarray(first)
             else:
