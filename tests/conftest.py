@@ -2,13 +2,16 @@
 
 import gc
 import os
-from functools import partial
+import threading
+from functools import cache, partial
 from pathlib import Path
 
 import jax
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
+from jax._src.interpreters import mlir
+from jax.extend.mlir import ir
 
 # The tests spend their time compiling, so LLVM is asked not to optimise. XLA's older CPU emitters
 # halve the time again, but later versions abort on that flag. Every core has a worker already, so
@@ -17,6 +20,8 @@ flags = "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=
 if jax.__version_info__ < (0, 11):
     flags += " --xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
 os.environ.setdefault("XLA_FLAGS", flags)
+# Idle BLAS threads spin on the other workers' cores. The workers inherit this.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 # One cache of compiled programs serves every worker, every child process and the next run.
 SHARED = {
@@ -29,6 +34,14 @@ SHARED = {
 for name, value in SHARED.items():
     jax.config.update(name, value)
     os.environ[name.upper()] = str(value)
+
+# JAX makes an MLIR context for each program and keeps it, and each that is alive slows the next.
+# So a thread reuses one, except in a nested lowering, which would inherit its insertion point.
+new_context = mlir.make_ir_context
+context_of = cache(lambda thread: new_context())
+mlir.make_ir_context = lambda: (
+    new_context() if ir.Context.current else context_of(threading.get_ident())
+)
 
 # Tracing leaves millions of lasting objects, which Python would search again and again for cycles.
 gc.set_threshold(200_000, 50, 1000)

@@ -136,7 +136,7 @@ def with_entry(tree, where, value, rng):
     """A record with one entry of a table changed, behind the back of its checks."""
     table = np.array(where(tree))
     table.flat[rng.integers(table.size)] = value
-    return eqx.tree_at(where, tree, jnp.asarray(table))
+    return eqx.tree_at(where, tree, jax.device_put(table))
 
 
 def spoiled(mdp, policy):
@@ -161,7 +161,7 @@ def scrambled(tree, rng):
         table = np.array(leaf)
         extremes = {"f": [np.nan, np.inf, -np.inf, -3, 1e30, 0], "i": [-1, 2**31 - 1, -(2**31), 99]}
         wild = rng.choice(extremes.get(table.dtype.kind, [True, False]), table.shape)
-        return jnp.asarray(np.where(rng.random(table.shape) < 0.1, wild, table), table.dtype)
+        return np.where(rng.random(table.shape) < 0.1, wild, table).astype(table.dtype)
 
     return jax.tree.map(lambda leaf: scramble(leaf) if rng.random() < 0.3 else leaf, tree)
 
