@@ -13,13 +13,6 @@ from hypothesis import HealthCheck, settings
 from jax._src.interpreters import mlir
 from jax.extend.mlir import ir
 
-# The tests spend their time compiling, so LLVM is asked not to optimise. XLA's older CPU emitters
-# halve the time again, but later versions abort on that flag. Every core has a worker already, so
-# compiling in parallel gains nothing. Set XLA_FLAGS= to test the defaults.
-flags = "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true"
-if jax.__version_info__ < (0, 11):
-    flags += " --xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
-os.environ.setdefault("XLA_FLAGS", flags)
 # Idle BLAS threads spin on the other workers' cores. The workers inherit this.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
@@ -31,6 +24,14 @@ SHARED = {
     # Lowering would copy pytest's deep stack into every operation.
     "jax_traceback_in_locations_limit": 0,
 }
+# The tests spend their time compiling, so LLVM is asked not to optimise. XLA's older CPU emitters
+# halve the time again, but later versions abort on that flag. Every core has a worker already, so
+# compiling in parallel gains nothing. Set XLA_FLAGS= to test the defaults.
+if "XLA_FLAGS" not in os.environ:
+    SHARED["jax_disable_most_optimizations"] = True
+    if jax.__version_info__ < (0, 11):
+        flags = "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
+        os.environ["XLA_FLAGS"] = flags
 for name, value in SHARED.items():
     jax.config.update(name, value)
     os.environ[name.upper()] = str(value)
@@ -69,3 +70,12 @@ def float32():
     """JAX's default precision, which is what most users have."""
     with jax.enable_x64(False):
         yield
+
+
+@pytest.fixture
+def optimised():
+    """For a test that spends longer running its programs than compiling them."""
+    before = jax.config.values["jax_disable_most_optimizations"]
+    jax.config.update("jax_disable_most_optimizations", False)
+    yield
+    jax.config.update("jax_disable_most_optimizations", before)

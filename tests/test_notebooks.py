@@ -24,7 +24,9 @@ def as_in_a_new_kernel(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
-def test_notebook(path):
+def test_notebook(path, request):
+    if path.stem == "options":  # whose kernels have 58 million entries
+        request.getfixturevalue("optimised")
     cells = json.loads(path.read_text(encoding="utf-8"))["cells"]
     first, *others = ["".join(cell["source"]) for cell in cells if cell["cell_type"] == "code"]
     first, found = re.subn(r"^SIZE = 1\b", "SIZE = 0.02", first, flags=re.M)

@@ -61,6 +61,7 @@ def test_a_traced_goal_survives_a_switch_of_precision(rooms):
             np.testing.assert_allclose(traced, rooms(3, goal=(1, 2))[0].mean_reward, rtol=1e-6)
 
 
+@pytest.mark.usefixtures("optimised")
 def test_suttons_options_reach_every_state_in_two_sweeps():
     # A kernel grows with the square of the horizon, and this one is long enough to cross any room.
     mdp, options = hj.envs.sutton_rooms(horizon=11)

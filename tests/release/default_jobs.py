@@ -73,6 +73,7 @@ def main(path):
     first = jax.tree.map(lambda field: field[0], results["offline"][0])
     results["optimistic"] = optimistic_values(hj.Task.of(problem.mdp, problem.options), first)
     results = jax.tree.map(np.asarray, results) | {"flags": os.environ.get("XLA_FLAGS")}
+    results["unoptimised"] = jax.config.values["jax_disable_most_optimizations"]
     Path(path).write_bytes(pickle.dumps(results))
 
 

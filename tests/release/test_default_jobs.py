@@ -35,12 +35,13 @@ def replicate(results, index):
 @pytest.fixture(scope="module")
 def results(tmp_path_factory):
     path = tmp_path_factory.mktemp("jobs") / "results.pickle"
-    changed = ("XLA_FLAGS", "JAX_ENABLE_X64")
+    changed = ("XLA_FLAGS", "JAX_ENABLE_X64", "JAX_DISABLE_MOST_OPTIMIZATIONS")
     environment = {name: value for name, value in os.environ.items() if name not in changed}
     command = [sys.executable, "-m", jobs.__name__, str(path)]
     subprocess.run(command, cwd=Path(__file__).parents[2], env=environment, check=True)
     found = pickle.loads(path.read_bytes())
     assert found["flags"] is None
+    assert not found["unoptimised"]
     return found
 
 

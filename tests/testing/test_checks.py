@@ -11,7 +11,6 @@ import pytest
 
 import hrljax as hj
 from hrljax.testing import ConformanceError, check_offline_learner, check_online_learner
-from tests.online.conftest import quick_compilation  # noqa: F401
 
 
 @pytest.mark.parametrize(

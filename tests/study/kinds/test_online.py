@@ -8,7 +8,6 @@ import hrljax as hj
 from hrljax.study.errors import StudyError
 from hrljax.study.kinds import online
 from hrljax.study.spec.build import stream
-from tests.online.conftest import quick_compilation  # noqa: F401
 
 RIVER = {"name": "river", "states": 3, "horizon": 6, "duration": 2, "option_noise": 0.1}
 
