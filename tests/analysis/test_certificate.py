@@ -54,7 +54,7 @@ def test_many_start_states(fit_file):
 def test_no_width_can_be_left_out(tmp_path, luck):
     """One fair coin decides the return, so the other widths are too small to hide a missing one."""
     count, path, found = 10_000, tmp_path / "log.csv", []
-    policy = pd.DataFrame({"state": [0, 1], "action": 0})
+    policy = hj.io.read_policy(pd.DataFrame({"state": [0, 1], "action": 0}))
     for seed in range(DATASETS):
         coin, sure = np.random.default_rng(seed).integers(2, size=count), np.ones(count, int)
         states = {"start": [coin, coin], "move": [sure, coin], "reward": [0 * sure, sure]}[luck]

@@ -32,15 +32,14 @@ def test_the_pooled_estimate_is_the_value_under_the_logged_frequencies():
 @pytest.mark.parametrize("form", ["by step", "pooled, no next state", "decisions"])
 def test_the_interval_has_the_width_of_the_estimates_error(form):
     truth, trials = true_value(POLICY, *SMALL), 40
-    scores = []
+    choice = "option" if form == "decisions" else "action"
+    policy, scores = hj.io.read_policy(POLICY.rename(columns={"action": choice})), []
     for seed in range(trials):
         frame = simulate_frame(np.random.default_rng(seed), *SMALL, episodes=2000)
-        policy = POLICY
         if "no next state" in form:
             frame = frame.drop(columns="next_state")
         if form == "decisions":
             frame = frame.rename(columns={"action": "option"}).assign(duration=1)
-            policy = POLICY.rename(columns={"action": "option"})
         summary = hj.evaluate_log(hj.read_log(frame), policy, stationary="pooled" in form)
         scores.append((summary.estimate - truth) / (summary.interval[1] - summary.estimate) * 1.96)
     # Standard normal scores, to within three standard errors.
@@ -80,7 +79,7 @@ def test_an_experts_returns_do_not_vouch_for_a_policy_that_strays(reward_range):
 
 def test_borrowed_next_states_do_not_narrow_the_interval():
     """A fair coin pays 1 in state 1. Half of the rows are last ones, which show no next state."""
-    policy, margins = pd.DataFrame({"state": [0, 1], "action": 0}), []
+    policy, margins = hj.io.read_policy(pd.DataFrame({"state": [0, 1], "action": 0})), []
     for seed in range(30):
         states = np.random.default_rng(seed).integers(2, size=8000)
         frame = pd.DataFrame({"episode": np.arange(8000) // 2, "s": states, "a": 0, "r": states})
