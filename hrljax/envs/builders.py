@@ -120,7 +120,7 @@ def subgoal_options(
     checks.require("subgoals", ["option"], targets.any(1), targets.any(1), "marks no state")
     require_options(states, len(targets), mdp.num_actions)
     check_search(mdp)
-    with jax.core.eval_context():
+    with jax.ensure_compile_time_eval():
         actions = checks.as_table("actions", _quickest_actions(mdp, targets))
     policy = noisy_allowed_policy(mdp, actions, option_noise)
     return Options(

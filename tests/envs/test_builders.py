@@ -1,3 +1,4 @@
+import jax
 import numpy as np
 import pytest
 
@@ -42,6 +43,16 @@ def test_joined_options_each_keep_their_behaviour(corridor):
 def test_noise_keeps_to_allowed_actions(corridor):
     policy = np.asarray(subgoal_options(corridor, [4], option_noise=0.5).policy)[0, 0, :, 0]
     assert policy[[0, 2, 5]].tolist() == [[0, 1], [0.25, 0.75], [1, 0]]
+
+
+@pytest.mark.parametrize("transform", [jax.jit, lambda f: f], ids=["jit", "eager"])
+def test_the_model_and_the_subgoals_may_be_traced(corridor, transform):
+    def rightward(mdp, subgoal):
+        return subgoal_options(mdp, subgoal).policy[0, 0, 2, 0, 1]
+
+    subgoals = np.array([[0], [4]])
+    assert transform(jax.vmap(rightward, (None, 0)))(corridor, subgoals).tolist() == [0, 1]
+    assert transform(lambda mdp: rightward(mdp, [4]))(corridor) == 1
 
 
 def test_a_subgoal_option_takes_shortest_paths():
