@@ -23,6 +23,7 @@ from hrljax.io.logs.parts import joined_labels
 
 # For each column, the rising values at which a new bin begins.
 Edges = dict[str, np.ndarray]
+Range = tuple[float, float]
 _NUMBER = r"(-?\d+(?:\.\d+)?(?:e[-+]\d+)?)"
 _MARK = " (binned)"
 _RANGE = rf"under {_NUMBER}|{_NUMBER} to under {_NUMBER}|{_NUMBER} or more|any number"
@@ -68,7 +69,7 @@ def edges_of(policy: PolicyTable) -> Edges:
     return {name: np.array(sorted(found)) for name, found in edges.items()}
 
 
-def bin_range(name: str, value: str) -> tuple[float, float] | None:
+def bin_range(name: str, value: str) -> Range | None:
     """Where the bin in one part of a label begins and ends, or None if the part is no bin."""
     if not (found := _BIN.fullmatch(f"{name}={value}")):
         return None

@@ -12,7 +12,7 @@ from itertools import product
 import numpy as np
 import pandas as pd
 
-from hrljax.analysis.bins import bin_range
+from hrljax.analysis.bins import Range, bin_range
 from hrljax.analysis.diagnostics import Effect, Finding
 from hrljax.io import PolicyTable
 from hrljax.io.labels import EMPTY, Label, find_labels
@@ -95,10 +95,19 @@ def _meanings(
     for value, place in zip(wanted, find_labels(wanted, known), strict=True):
         meanings[value] = [] if place == EMPTY else [known[place]]
         if ends := bin_range(name, value):
-            meanings[value] = [
-                b for b, (low, high) in bins.items() if ends[0] <= low < high <= ends[1]
-            ]
+            meanings[value] = _bins_within(ends, bins, f"{name}={value}")
     return meanings
+
+
+def _bins_within(ends: Range, bins: dict[str, Range], rule: str) -> list[str]:
+    """Only a log that came already binned can have a bin that a rule's edge cuts."""
+    for logged, (low, high) in bins.items():
+        if any(low < end < high for end in ends):
+            raise ValueError(
+                f"the policy's {rule!r} covers only part of the log's bin {logged!r}: use the "
+                "log's edges, or a log that has the numbers themselves"
+            )
+    return [logged for logged, (low, high) in bins.items() if ends[0] <= low < high <= ends[1]]
 
 
 def _most_specific(

@@ -102,6 +102,21 @@ def test_a_row_that_covers_nothing_is_reported_once(first):
     assert sum("'ward=9'" in note for note in notes) == 1
 
 
+def test_a_rule_may_join_the_bins_of_a_binned_log_but_not_cut_one():
+    ages, columns = ["under 30", "30 to under 60", "60 or more"], ["age (binned)", "ward"]
+    rows = pd.DataFrame(product(ages, [1], ["wait", "treat"]), columns=[*columns, "action"])
+    log = hj.read_log(rows.assign(reward=[0, 1] * 3), columns={"state": columns})
+
+    def value(treated):
+        rules = policy(("ward=1", "wait"), (f"age (binned)={treated}, ward=1", "treat"))
+        return hj.evaluate_log(log, rules, 1).estimate
+
+    assert value("under 60") == pytest.approx(2 / 3)
+    for cutting in "under 59", "31 or more", "40 to under 50":
+        with pytest.raises(ValueError, match="only part of the log's bin '30 to under 60'"):
+            value(cutting)
+
+
 def test_a_row_for_both_settles_a_clash():
     rows = ("age=70", "treat"), ("ward=2", "treat"), ("age=70, ward=2", "wait")
     table, _ = spelled_out(read_policy(policy(*rows)), LOG.state_labels)
