@@ -1,17 +1,15 @@
 """Strict settings for every test: float64, and no implicit rank promotion."""
 
-import gc
 import os
-import threading
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 
 import jax
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
-from jax._src.interpreters import mlir
-from jax.extend.mlir import ir
+
+import tests.quicker  # noqa: F401
 
 # Idle BLAS threads spin on the other workers' cores. The workers inherit this.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
@@ -35,17 +33,6 @@ if "XLA_FLAGS" not in os.environ:
 for name, value in SHARED.items():
     jax.config.update(name, value)
     os.environ[name.upper()] = str(value)
-
-# JAX makes an MLIR context for each program and keeps it, and each that is alive slows the next.
-# So a thread reuses one, except in a nested lowering, which would inherit its insertion point.
-new_context = mlir.make_ir_context
-context_of = cache(lambda thread: new_context())
-mlir.make_ir_context = lambda: (
-    new_context() if ir.Context.current else context_of(threading.get_ident())
-)
-
-# Tracing leaves millions of lasting objects, which Python would search again and again for cycles.
-gc.set_threshold(200_000, 50, 1000)
 
 jax.config.update("jax_enable_x64", True)
 jax.config.update("jax_numpy_rank_promotion", "raise")

@@ -8,6 +8,8 @@ import tempfile
 import xarray as xr
 from matplotlib.figure import Figure
 
+import tests.quicker  # noqa: F401
+
 for module in ("run.runner", "run.cluster", "kinds.offline", "kinds.online", "report.figures"):
     importlib.import_module(f"hrljax.study.{module}")
 for module in ("cli", "envs.random", "plots.summaries"):
