@@ -1,5 +1,6 @@
 """Strict settings for every test: float64, and no implicit rank promotion."""
 
+import gc
 import os
 from functools import partial
 from pathlib import Path
@@ -50,6 +51,17 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+def pytest_collection_modifyitems(items):
+    """Whole pages and notebooks go first, so that no core waits for one at the end."""
+    items.sort(key=lambda item: item.path.parent != Path(__file__).parent)
+
+
+def pytest_sessionfinish(session):
+    """A worker has reported everything, and would take 10 s to collect its garbage."""
+    if hasattr(session.config, "workerinput"):
+        gc.freeze()
 
 
 @pytest.fixture

@@ -148,7 +148,7 @@ def spoiled(mdp, policy):
         laws += [lambda p: p[1].options.policy, lambda p: p[1].options.termination]
     for where in laws:
         yield with_entry((mdp, policy), where, np.nan, rng)
-    yield mdp, policy.with_fields(choice=policy.choice * np.nan)
+    yield mdp, policy.with_fields(choice=jax.device_put(np.array(policy.choice) * np.nan))
     if isinstance(mdp.transition, hj.Sparse):
         for index in (-1, mdp.num_states, 2**31 - 1, -(2**31)):
             yield with_entry((mdp, policy), lambda p: p[0].transition.successor, index, rng)
@@ -263,7 +263,7 @@ def test_the_check_of_options(shape):
         allowed[state, rng.integers(shape.actions)] &= seed % 3 > 0
         if shape.options and shape.limits != 1:
             termination[:, :, state] = rng.integers(2)
-        mdp = mdp.with_fields(allowed=allowed, initial=jnp.zeros_like(mdp.initial).at[0].set(1))
+        mdp = mdp.with_fields(allowed=allowed, initial=np.eye(shape.states, dtype=mdp.dtype)[0])
         options = options.with_fields(initiation=initiation, termination=termination)
         verdicts.add(bool(forms.agree(mdp, options)))
     assert verdicts == {False, True}
