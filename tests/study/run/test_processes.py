@@ -23,16 +23,10 @@ name = "pevio"
 scale = { sweep = [0.0, 0.1] }
 """
 PROBLEM = """
-import jax
-import numpy as np
-from hrljax import MDP, Options
+from hrljax.envs import random_dense
 
 def make(key):
-    # Every process traces this, so it is short.
-    drawn = jax.random.uniform(key, (3, 2, 4))
-    weights, reward = drawn[..., :3], drawn[..., 3]
-    mdp = MDP(weights / weights.sum(-1, keepdims=True), reward, np.full(3, 1 / 3), 3)
-    return mdp, Options(np.tile(np.eye(2), (3, 1, 1)), np.full((3, 2), 0.25))
+    return random_dense(key, states=3, actions=2, horizon=3, options=2)
 """
 LONG = """
 kind = "online"
