@@ -29,6 +29,11 @@ def as_text(values: Sequence[Label] | np.ndarray) -> pd.Series:
     return pd.Series(values, dtype=object).astype(str)
 
 
+def only_digits(text: pd.Series | pd.Index) -> bool:
+    """Whether no label has anything but the digits 0 to 9."""
+    return not text.str.contains("[^0-9]").any()
+
+
 def label_keys(text: pd.Series) -> pd.Series:
     """The spelling under which labels are compared.
 
@@ -66,20 +71,26 @@ def lookalike_notes(**named: Sequence[Label] | np.ndarray) -> list[str]:
     notes = []
     for kind, labels in named.items():
         keys = as_text(labels)
-        if keys.str.contains("[^!-~]").any():
-            keys = keys.str.normalize("NFKC").str.casefold().str.replace(_UNSEEN, "", regex=True)
-            keys = keys.str.replace(r"(\w\w) +(\w\w)", r"\1 \2", regex=True)
-            keys = keys.str.replace("[\u2018\u2019]", "'", regex=True)
-            keys = keys.str.replace("[\u2010-\u2014\u2212]", "-", regex=True)
-            if keys.str.len().nunique() > 1:  # or they may be boards, where each space counts
-                keys = keys.str.strip()
-        keys = keys.str.lower().str.rstrip(".")
-        if (numeric := keys.str.fullmatch(_NUMBERS) & ~keys.str.fullmatch(_PLAIN_NUMBERS)).any():
-            keys = keys.mask(numeric, keys[numeric].map(_by_value))
+        keys = keys if only_digits(keys) else _by_look(keys)
         if (repeated := keys.duplicated()).any():
             first, second = (labels[i] for i in keys.index[keys == keys[repeated].min()][:2])
             notes.append(f"The {kind} {first!r} and {second!r} look alike, and were kept apart.")
     return notes
+
+
+def _by_look(keys: pd.Series) -> pd.Series:
+    """One spelling for the labels that a reader would take for the same."""
+    if keys.str.contains("[^!-~]").any():
+        keys = keys.str.normalize("NFKC").str.casefold().str.replace(_UNSEEN, "", regex=True)
+        keys = keys.str.replace(r"(\w\w) +(\w\w)", r"\1 \2", regex=True)
+        keys = keys.str.replace("[\u2018\u2019]", "'", regex=True)
+        keys = keys.str.replace("[\u2010-\u2014\u2212]", "-", regex=True)
+        if keys.str.len().nunique() > 1:  # or they may be boards, where each space counts
+            keys = keys.str.strip()
+    keys = keys.str.lower().str.rstrip(".")
+    if (numeric := keys.str.fullmatch(_NUMBERS) & ~keys.str.fullmatch(_PLAIN_NUMBERS)).any():
+        keys = keys.mask(numeric, keys[numeric].map(_by_value))
+    return keys
 
 
 def _by_value(text: str) -> str:

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from hrljax.io.labels import EMPTY, Label, as_text, label_keys, lookalike_notes
+from hrljax.io.labels import EMPTY, Label, as_text, label_keys, lookalike_notes, only_digits
 
 # `fault(row, problem)` is the error to raise for a row of the column being read.
 Fault = Callable[[int, str], ValueError]
@@ -81,6 +81,8 @@ def _as_label(cell: Any) -> Label:
 def is_empty(column: np.ndarray | Coded) -> np.ndarray:
     """Which rows of a column that has been read hold nothing but spaces."""
     if isinstance(column, Coded):
+        if pd.api.types.is_numeric_dtype(column.values):
+            return column.codes == EMPTY
         blank = column.text().str.strip() == ""
         return column.by_row(blank, True) if blank.any() else column.codes == EMPTY
     return np.isnan(column) if column.dtype.kind == "f" else column == EMPTY
@@ -170,16 +172,19 @@ def number_labels(*columns: Coded) -> list[np.ndarray]:
     keys = label_keys(text)
     # Of several spellings of one label, the one that needed no cleaning stands for it.
     kinds, distinct = pd.factorize(keys, sort=True)
-    order = np.lexsort(((keys != text).to_numpy(), kinds))
-    spellings = keys.iloc[order[np.diff(kinds[order], prepend=-1) > 0]]
-    spellings = spellings[spellings != ""]
-    if spellings.str.fullmatch(r"[0-9]+").all():  # so that 10 follows 9
-        spellings = spellings.iloc[np.argsort(spellings.str.len().to_numpy(), kind="stable")]
+    changed = (keys != text).to_numpy()
+    order = np.lexsort((changed, kinds))
+    spellings = order[np.diff(kinds[order], prepend=-1) > 0]
+    lengths = distinct.str.len().to_numpy(int)
+    listed = np.flatnonzero(lengths)
+    if only_digits(distinct):  # so that 10 follows 9
+        listed = listed[np.argsort(lengths[listed], kind="stable")]
     codes = np.full(len(distinct), EMPTY, np.int32)
-    codes[kinds[spellings.index]] = np.arange(len(spellings))
-    codes = codes[kinds]
-    values = given[spellings.index]
-    padded = (text.str.strip() != text).to_numpy()[spellings.index]
-    values[padded] = spellings[padded]
+    codes[listed] = np.arange(len(listed))
+    codes, spellings = codes[kinds], spellings[listed]
+    values = given[spellings]
+    if changed.any():
+        padded = (text.str.strip() != text).to_numpy()[spellings]
+        values[padded] = keys.iloc[spellings[padded]]
     tables = np.split(codes, np.cumsum([len(column.values) for column in columns])[:-1])
     return [*(c.by_row(table, EMPTY) for c, table in zip(columns, tables, strict=True)), values]

@@ -341,7 +341,9 @@ def _signs_of_misreading(log: Log) -> list[str]:
             "total, delete it."
             for row in alone[np.isclose(2 * log.reward[alone], whole, rtol=1e-6, atol=0)][:1]
         ]
-    named = as_text(log.state_labels).str.fullmatch(cells.TOTAL).to_numpy(bool)
+    named = np.zeros(len(log.state_labels), bool)
+    if len(alone):
+        named = as_text(log.state_labels).str.fullmatch(cells.TOTAL).to_numpy(bool)
     if len(totals := alone[named[log.state[alone]]]) and len(totals) == named[log.state].sum():
         notes.append(
             f"{log.state_labels[log.state[totals[0]]]!r} at {log.origin.place(totals[0])} was "
