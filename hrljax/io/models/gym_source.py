@@ -7,7 +7,7 @@ and bettermdptools on a wrapper that also supplies the spaces.
 
 import inspect
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from numbers import Integral
@@ -216,19 +216,28 @@ def action_masks(name: str, entries: Sequence[Any], actions: int, doubts: list[s
     return np.array([np.isin(np.arange(actions), row) for row in rows])
 
 
-def shown_actions(env: Any, info: Any) -> tuple[str, Any] | None:
-    """The name and the value of what an environment says of the actions in its current state."""
-    for name in LEGAL_ACTIONS:
-        if isinstance(info, dict) and info.get(name) is not None:
-            return name, info[name]
-    for layer in (env, getattr(env, "unwrapped", env)):
-        for name in LEGAL_ACTIONS:
-            own = name in vars(layer) or hasattr(type(layer), name)  # `_has` is slow for each step
-            if own and not _is_by_state(kept := getattr(layer, name)):
-                shown = kept() if callable(kept) else kept
-                if np.iterable(shown) and not any(isinstance(entry, str) for entry in shown):
-                    return name, shown
-    return None
+def action_reader(env: Any) -> Callable[[Any], tuple[str, Any] | None]:
+    """From a step's `info` to the name and the value of what is said of the current actions."""
+    # Asking a class for a name that it lacks is slow, so it is not done at each step.
+    layers = [
+        (layer, {name for name in LEGAL_ACTIONS if hasattr(type(layer), name)})
+        for layer in (env, getattr(env, "unwrapped", env))
+    ]
+
+    def shown_actions(info: Any) -> tuple[str, Any] | None:
+        for name in LEGAL_ACTIONS if isinstance(info, dict) else ():
+            if info.get(name) is not None:
+                return name, info[name]
+        for layer, inherited in layers:
+            own = inherited | (vars(layer).keys() & LEGAL_ACTIONS)
+            for name in sorted(own, key=LEGAL_ACTIONS.index):
+                if not _is_by_state(kept := getattr(layer, name)):
+                    shown = kept() if callable(kept) else kept
+                    if np.iterable(shown) and not any(isinstance(entry, str) for entry in shown):
+                        return name, shown
+        return None
+
+    return shown_actions
 
 
 def _has(layer: Any, name: str) -> bool:

@@ -21,7 +21,7 @@ from typing import Any
 import numpy as np
 from scipy.special import rel_entr
 
-from hrljax.io.models.gym_source import Outcomes, Source, action_masks, shown_actions
+from hrljax.io.models.gym_source import Outcomes, Source, action_masks, action_reader
 
 _RESETS, _STEPS, _EPISODE_STEPS = 200, 5000, 200
 _SECONDS = 5.0  # for an environment that is slow to step
@@ -120,13 +120,13 @@ def _play(source: Source, listed: np.ndarray, trial: Trial) -> None:
         if not isinstance(vars(core)[name], np.random.RandomState):
             vars(core)[name] = np.random.default_rng(0)
     rng, tries = np.random.default_rng(0), np.zeros(listed.shape)
-    deadline = time.monotonic() + _SECONDS
+    shown_actions, deadline = action_reader(env), time.monotonic() + _SECONDS
 
     def observe(observation: Any, info: Any) -> tuple[int, np.ndarray]:
         """The state, and the actions that may be tried in it."""
         if not 0 <= (state := operator.index(observation)) < states:
             raise ValueError(f"it gave the state {state}, but has {states}")
-        if source.is_taxi or not (shown := shown_actions(env, info)):
+        if source.is_taxi or not (shown := shown_actions(info)):
             return state, listed[state]
         [mask] = action_masks(shown[0], [shown[1]], actions, trial.doubts)
         trial.masks[state] = mask | trial.masks.get(state, False)
