@@ -35,6 +35,9 @@ if "XLA_FLAGS" not in os.environ:
 for name, value in SHARED.items():
     jax.config.update(name, value)
     os.environ[name.upper()] = str(value)
+# With no next run, storing a worker's programs costs more than it saves. Its children still share.
+if os.environ.get("HRLJAX_TESTS_RUN_ONCE"):
+    jax.config.update("jax_enable_compilation_cache", False)
 
 jax.config.update("jax_enable_x64", True)
 jax.config.update("jax_numpy_rank_promotion", "raise")

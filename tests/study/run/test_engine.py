@@ -192,6 +192,7 @@ def test_an_empty_cache_folder_turns_off_the_caches_of_xla_too():
     before = {name: jax.config.values[name] for name in names}
     try:
         jax.config.update("jax_compilation_cache_dir", "")
+        jax.config.update("jax_enable_compilation_cache", True)
         Engine(toy.study(), Resources())
         assert not jax.config.values["jax_enable_compilation_cache"]
     finally:
