@@ -50,14 +50,6 @@ plugins:
             show_source: false
 
 nav:
-  - Tutorials:
-      - A first study: tutorials/first-study.md
-      - From a CSV to a decision: tutorials/csv-to-decision.md
-      - Your learner against ours: tutorials/own-learner.md
-      - "Notebook: options": notebooks/options.md
-      - "Notebook: offline bounds": notebooks/offline.md
-      - "Notebook: online regret": notebooks/online.md
-      - "Notebook: logs and discovery": notebooks/logs.md
   - Start: index.md
   - Tutorials:
       - A first study: tutorials/first-study.md

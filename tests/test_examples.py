@@ -83,3 +83,8 @@ def test_the_readme_lists_every_page_and_notebook():
     linked = set(re.findall(r"\]\(((?:docs|notebooks)/[^)#]+)", PAGES["README"]))
     present = [*ROOT.glob("docs/*.md"), *ROOT.glob("notebooks/*.ipynb")]
     assert not {path.relative_to(ROOT).as_posix() for path in present} - linked
+
+
+def test_the_sites_menu_names_no_page_twice():
+    pages = re.findall(r"\S+\.md$", (ROOT / "mkdocs.yml").read_text(encoding="utf-8"), re.M)
+    assert len(pages) == len(set(pages)) > len(PAGES)
