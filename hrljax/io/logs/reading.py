@@ -334,26 +334,32 @@ def _signs_of_misreading(log: Log) -> list[str]:
     notes = lookalike_notes(states=log.state_labels, **{f"{log.choice}s": log.action_labels})
     if not log.has_episodes and 2 * np.sum(log.next_state[:-1] == log.state[1:]) > log.num_rows:
         notes.append('Most rows continue the row before: `episodes="chain"` would find episodes.')
-    alone = log.first[log.lengths == 1]
-    if len(alone) and np.count_nonzero(log.reward) > 3 and (whole := log.reward.sum()):
-        notes += [
-            f"The reward at {log.origin.place(row)} is the sum of all others: if the row is a "
-            "total, delete it."
-            for row in alone[np.isclose(2 * log.reward[alone], whole, rtol=1e-6, atol=0)][:1]
-        ]
-    named = np.zeros(len(log.state_labels), bool)
-    if len(alone):
-        named = as_text(log.state_labels).str.fullmatch(cells.TOTAL).to_numpy(bool)
-    if len(totals := alone[named[log.state[alone]]]) and len(totals) == named[log.state].sum():
-        notes.append(
-            f"{log.state_labels[log.state[totals[0]]]!r} at {log.origin.place(totals[0])} was "
-            "taken as a state: delete the row if it is a total."
-        )
+    notes += _signs_of_a_total(log)
     final = log.action[log.last]
     alike = len(final) > 1 and log.lengths.min() > 1 and (final == final[0]).all()
     if alike and np.count_nonzero(log.action == final[0]) == len(final):
         notes.append(
             f"Every episode ends with {log.action_labels[final[0]]!r}, which occurs nowhere else: "
             "if those rows hold only the outcome, pass `outcome_rows=True`."
+        )
+    return notes
+
+
+def _signs_of_a_total(log: Log) -> list[str]:
+    """Signs that an episode of one row is a spreadsheet's total."""
+    if not len(alone := log.first[log.lengths == 1]):
+        return []
+    notes = []
+    if np.count_nonzero(log.reward) > 3 and (whole := log.reward.sum()):
+        notes += [
+            f"The reward at {log.origin.place(row)} is the sum of all others: if the row is a "
+            "total, delete it."
+            for row in alone[np.isclose(2 * log.reward[alone], whole, rtol=1e-6, atol=0)][:1]
+        ]
+    named = as_text(log.state_labels).str.fullmatch(cells.TOTAL).to_numpy(bool)
+    if len(totals := alone[named[log.state[alone]]]) and len(totals) == named[log.state].sum():
+        notes.append(
+            f"{log.state_labels[log.state[totals[0]]]!r} at {log.origin.place(totals[0])} was "
+            "taken as a state: delete the row if it is a total."
         )
     return notes

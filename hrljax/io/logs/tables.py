@@ -206,7 +206,8 @@ def _cell_fault(origin: Origin, role: str, row: int, problem: str) -> ValueError
 def _closing_total(columns: Mapping[str, Any]) -> np.ndarray:
     """A last row whose episode is `Total`, even if the states and actions were summed as well."""
     rows = np.zeros(0, np.int64)
-    if isinstance(ids := columns.get("episode"), pd.Series) and ids.dtype.kind not in "iuf":
+    ids = columns.get("episode")
+    if isinstance(ids, pd.Series) and not pd.api.types.is_numeric_dtype(ids):
         text = ids.iloc[-_CLOSING_ROWS:].astype("string").fillna("").str.strip()
         named = np.flatnonzero(text != "")
         total = np.flatnonzero(text.str.fullmatch("(?i)(grand )?totals?:?"))

@@ -229,9 +229,9 @@ def action_reader(env: Any) -> Callable[[Any], tuple[str, Any] | None]:
             if info.get(name) is not None:
                 return name, info[name]
         for layer, inherited in layers:
-            own = inherited | (vars(layer).keys() & LEGAL_ACTIONS)
-            for name in sorted(own, key=LEGAL_ACTIONS.index):
-                if not _is_by_state(kept := getattr(layer, name)):
+            for name in LEGAL_ACTIONS:
+                own = name in inherited or name in vars(layer)
+                if own and not _is_by_state(kept := getattr(layer, name)):
                     shown = kept() if callable(kept) else kept
                     if np.iterable(shown) and not any(isinstance(entry, str) for entry in shown):
                         return name, shown
