@@ -24,14 +24,20 @@ SHARED = {
     # Lowering would copy pytest's deep stack into every operation.
     "jax_traceback_in_locations_limit": 0,
 }
-# The tests spend their time compiling, so LLVM is asked not to optimise. XLA's older CPU emitters
-# halve the time again, but later versions abort on that flag. Every core has a worker already, so
-# compiling in parallel gains nothing. Set XLA_FLAGS= to test the defaults.
+# The tests spend their time compiling, so LLVM is asked not to optimise, and XLA to skip passes
+# that only move work about. Its older CPU emitters halve the time again, but later versions abort
+# on that flag. Every core has a worker already, so compiling in parallel gains nothing.
+# Set XLA_FLAGS= to test the defaults.
+SKIPPED_PASSES = (
+    "while-loop-invariant-code-motion,cpu-parallel-task-assigner,reshape-mover,simplify-conditional"
+)
 if "XLA_FLAGS" not in os.environ:
     SHARED["jax_disable_most_optimizations"] = True
     if jax.__version_info__ < (0, 11):
-        flags = "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
-        os.environ["XLA_FLAGS"] = flags
+        os.environ["XLA_FLAGS"] = (
+            "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1 "
+            f"--xla_disable_hlo_passes={SKIPPED_PASSES}"
+        )
 for name, value in SHARED.items():
     jax.config.update(name, value)
     os.environ[name.upper()] = str(value)
